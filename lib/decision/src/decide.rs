@@ -1,0 +1,286 @@
+//! The decision rules, in the order that they apply. Each step may only change the wanted count by giving a reason.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::{
+    Answer, Bounds, CheckReport, Decision, Direction, Finding, Kind, Memory, OnError, Outcome, Pause, Policy, Reason,
+    TargetMemory, Vote,
+    duration::{after, between},
+    vote,
+};
+
+/// How long starting capacity holds scale-in.
+const STARTING_GRACE: Duration = Duration::from_secs(15 * 60);
+
+/// What a ready target has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Capacity {
+    pub serving: u32,
+    pub starting: u32,
+    pub leaving: u32,
+    /// The part of `leaving` that is our own unfinished retirements.
+    pub retiring: u32,
+}
+
+impl Capacity {
+    pub fn count(&self) -> u32 {
+        self.serving.saturating_add(self.starting)
+    }
+}
+
+/// Everything that a decision depends on, apart from the policy's memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Situation<'a> {
+    pub policy: &'a Policy,
+    pub now: Timestamp,
+    pub capacity: Capacity,
+    /// One for each of the policy's checks.
+    pub findings: &'a [Finding],
+    /// The widest limits among the policies of this target.
+    pub shared_bounds: Bounds,
+    pub target: TargetMemory,
+    pub pauses: &'a [Pause],
+}
+
+/// Picks the next count, and notes in `memory` what later decisions need. It reads no clock and does no I/O.
+pub fn decide(situation: &Situation, memory: &mut Memory) -> Decision {
+    let Situation { policy, now, capacity, findings, .. } = *situation;
+    let count = capacity.count();
+    let votes: Vec<Vote> = findings.iter().map(|finding| finding.vote(&capacity)).collect();
+    let mut draft = Draft { situation, count, wanted: count, deciding: None, failed: false, decision: Decision::empty(policy, now) };
+    remember(situation, &votes, memory);
+
+    draft.count_votes(&votes);
+    draft.apply_own_limits();
+    memory.recent.recommend(&policy.damping, draft.wanted, now);
+    draft.change(memory.recent.stabilize(&policy.damping, count, draft.wanted, now));
+    draft.change(memory.recent.limit_rate(&policy.damping, count, draft.wanted, now));
+    draft.cool_down(memory);
+    draft.fall_back(memory);
+    draft.enforce_limits();
+    if policy.dry_run {
+        // A dry run never reaches its limits, and would otherwise record an event at every evaluation.
+        draft.cool_down(memory);
+    }
+    draft.spare_starting(memory);
+    draft.back_off(memory);
+    draft.obey_pauses();
+    draft.finish(&votes)
+}
+
+fn remember(situation: &Situation, votes: &[Vote], memory: &mut Memory) {
+    let Situation { now, capacity, .. } = *situation;
+    let blind = votes.contains(&Vote::NoData) && votes.iter().all(|vote| matches!(vote, Vote::NoData | Vote::OffSchedule));
+    memory.no_data_since = blind.then(|| memory.no_data_since.unwrap_or(now));
+    memory.starting = match memory.starting {
+        _ if capacity.starting == 0 => None,
+        Some((before, since)) if capacity.starting <= before => Some((capacity.starting, since)),
+        _ => Some((capacity.starting, now)),
+    };
+}
+
+struct Draft<'a> {
+    situation: &'a Situation<'a>,
+    count: u32,
+    wanted: u32,
+    deciding: Option<usize>,
+    failed: bool,
+    decision: Decision,
+}
+
+impl Draft<'_> {
+    fn direction(&self) -> Option<Direction> {
+        Direction::between(self.count, self.wanted)
+    }
+
+    fn want(&mut self, count: u32, reason: Reason) {
+        self.wanted = count;
+        self.failed |= reason.is_error();
+        self.decision.lead_with(&reason);
+    }
+
+    fn hold(&mut self, reason: Reason) {
+        self.want(self.count, reason);
+    }
+
+    fn change(&mut self, change: Option<(u32, Reason)>) {
+        if let Some((count, reason)) = change {
+            self.want(count, reason);
+        }
+    }
+
+    fn name_and_why(&self, index: usize) -> (String, String) {
+        let why = match &self.situation.findings[index] {
+            Finding::NoData(why) | Finding::Answered { why, .. } => why.clone(),
+            Finding::OffSchedule => String::new(),
+        };
+        (self.situation.policy.checks[index].name.clone(), why)
+    }
+
+    fn count_votes(&mut self, votes: &[Vote]) {
+        let checks = &self.situation.policy.checks;
+        let lacking = |how| checks.iter().zip(votes).position(|(check, vote)| *vote == Vote::NoData && check.on_error == how);
+        if let Some(index) = lacking(OnError::Fail) {
+            let (check, why) = self.name_and_why(index);
+            self.deciding = Some(index);
+            return self.hold(Reason::CheckFailed { check, why });
+        }
+        if let Some((index, wanted)) = vote::winner(checks, votes, self.count) {
+            self.deciding = Some(index);
+            self.want(wanted, self.explain_winner(index, votes));
+        }
+        match lacking(OnError::ForbidScaleIn) {
+            Some(index) if self.wanted <= self.count => {
+                let (check, why) = self.name_and_why(index);
+                // With no vote at all, the policy is blind rather than content.
+                self.failed = self.deciding.is_none();
+                self.deciding = Some(index);
+                self.hold(Reason::NoData { check, why });
+            }
+            _ if self.deciding.is_none() => self.hold(Reason::NoCheckOnSchedule),
+            _ => {}
+        }
+    }
+
+    fn explain_winner(&self, index: usize, votes: &[Vote]) -> Reason {
+        let Capacity { serving, starting, retiring, .. } = self.situation.capacity;
+        let (check, why) = self.name_and_why(index);
+        match (votes[index], &self.situation.findings[index]) {
+            (Vote::Count(count), _) => Reason::Wants { check, count, why },
+            (Vote::NoData, _) => Reason::NoData { check, why },
+            (_, Finding::Answered { answer: Answer::Up(wants), .. }) if *wants > serving => {
+                Reason::AlreadyOrdered { check, wants: *wants, serving, starting }
+            }
+            (_, Finding::Answered { answer: Answer::Down(wants), with_retiring: Some(_), .. }) => {
+                Reason::RetiringCounted { check, wants: *wants, retiring }
+            }
+            _ if votes.iter().any(|vote| matches!(vote, Vote::Count(_))) => {
+                let unit = if self.situation.policy.kind == Kind::Cluster { "node" } else { "allocation" };
+                Reason::OtherCheckHolds { check, count: self.count, unit, why }
+            }
+            _ => Reason::Steady { check, why },
+        }
+    }
+
+    /// A policy's own limits stop its votes. They never push the other way: that is for the shared limits.
+    fn apply_own_limits(&mut self) {
+        let (min, max, wants) = (self.decision.min, self.decision.max, self.wanted);
+        match self.direction() {
+            Some(Direction::Out) if wants > max => self.want(max.max(self.count), Reason::CappedByMax { max, wants }),
+            Some(Direction::In) if wants < min => self.want(min.min(self.count), Reason::CappedByMin { min, wants }),
+            _ => {}
+        }
+    }
+
+    fn cool_down(&mut self, memory: &Memory) {
+        let Situation { policy, target, now, .. } = self.situation;
+        let Some(direction) = self.direction() else { return };
+        let Some(until) = memory.cooldown_end(policy, target, direction).filter(|until| now < until) else { return };
+        // The winner may be bound by the cooldown while a more modest check is not.
+        let bypassing = policy.checks.iter().zip(self.situation.findings).enumerate().filter_map(|(index, (check, finding))| {
+            match finding.vote(&self.situation.capacity) {
+                Vote::Count(count) if check.bypass_cooldown && count > self.count => Some((count, index)),
+                _ => None,
+            }
+        });
+        match bypassing.max().filter(|_| direction == Direction::Out && !policy.dry_run) {
+            Some((count, index)) => {
+                self.deciding = Some(index);
+                self.want(count.min(self.wanted), Reason::CooldownBypassed { check: policy.checks[index].name.clone() });
+            }
+            None => {
+                self.decision.retry_at = Some(until);
+                self.hold(Reason::Cooldown { direction, until });
+            }
+        }
+    }
+
+    fn fall_back(&mut self, memory: &Memory) {
+        let Some((fallback, since)) = self.situation.policy.fallback.zip(memory.no_data_since) else { return };
+        let count = fallback.count.min(self.decision.max);
+        if between(since, self.situation.now) >= fallback.after && count > self.wanted {
+            self.want(count, Reason::Fallback { count, after: fallback.after });
+        }
+    }
+
+    fn enforce_limits(&mut self) {
+        let (min, max, count) = (self.situation.shared_bounds.min(), self.situation.shared_bounds.max(), self.count);
+        if self.wanted < min {
+            self.want(min, Reason::BelowMin { min, count });
+        } else if self.wanted > max {
+            self.want(max, Reason::AboveMax { max, count });
+        }
+    }
+
+    /// Up to here a lower count means that many *serving*.
+    fn spare_starting(&mut self, memory: &Memory) {
+        let (Some(Direction::In), Some((starting, since))) = (self.direction(), memory.starting) else { return };
+        let until = after(since, STARTING_GRACE);
+        if self.situation.now < until {
+            self.hold(Reason::Starting { starting, until });
+        } else {
+            let serving = self.wanted.min(self.situation.capacity.serving);
+            self.want(serving + starting, Reason::KeepsServing { serving, starting });
+        }
+    }
+
+    fn back_off(&mut self, memory: &Memory) {
+        if let Some(failure) = &memory.failure
+            && self.direction() == Some(failure.direction)
+            && self.situation.now < failure.until
+        {
+            self.decision.retry_at = Some(failure.until);
+            self.hold(Reason::BackingOff { direction: failure.direction, until: failure.until, error: failure.error.clone() });
+        }
+    }
+
+    fn obey_pauses(&mut self) {
+        let Situation { policy, now, pauses, .. } = self.situation;
+        for pause in pauses.iter().filter(|pause| pause.holds(&policy.name, *now)) {
+            let reason = Reason::Paused { direction: pause.direction, until: pause.until };
+            if self.direction() == Some(pause.direction) {
+                self.hold(reason);
+            } else {
+                self.decision.add(&reason);
+            }
+        }
+    }
+
+    fn finish(mut self, votes: &[Vote]) -> Decision {
+        let Situation { policy, now, capacity, findings, .. } = *self.situation;
+        if let Some(limits) = policy.scheduled_at(now) {
+            let (name, min, max) = (limits.name.clone(), limits.bounds.min(), limits.bounds.max());
+            self.decision.add(&Reason::ScheduledLimits { name, min, max });
+        }
+        if policy.dry_run && self.direction().is_some() {
+            self.decision.add(&Reason::DryRun);
+        }
+        let report = |(index, (finding, vote)): (usize, (&Finding, &Vote))| {
+            let (name, why) = self.name_and_why(index);
+            let target = policy.checks[index].strategy.keys.get("target").and_then(|text| text.parse().ok());
+            let (value, notes) = match finding {
+                Finding::Answered { value, notes, .. } => (*value, notes.clone()),
+                Finding::NoData(_) | Finding::OffSchedule => (None, Vec::new()),
+            };
+            CheckReport { name, value, vote: *vote, target, why, notes }
+        };
+        Decision {
+            outcome: match self.direction() {
+                Some(Direction::Out) => Outcome::ScaleOut,
+                Some(Direction::In) => Outcome::ScaleIn,
+                None if self.failed => Outcome::Error,
+                None => Outcome::Hold,
+            },
+            count: Some(self.count),
+            desired: Some(self.wanted),
+            serving: capacity.serving,
+            starting: capacity.starting,
+            leaving: capacity.leaving,
+            deciding_check: self.deciding.map(|index| policy.checks[index].name.clone()),
+            checks: findings.iter().zip(votes).enumerate().map(report).collect(),
+            ..self.decision
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What each check asks for, and which check wins.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Capacity, Check, OnError};
+
+/// A strategy's answer to one count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Up(u32),
+    Down(u32),
+    Hold,
+}
+
+/// What running one check found.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Finding {
+    OffSchedule,
+    /// An error, an empty result, NaN or infinity, with the cause.
+    NoData(String),
+    Answered {
+        /// The newest point; none when the check has no query.
+        value: Option<f64>,
+        /// The answer to the serving count.
+        answer: Answer,
+        /// The answer to the serving count plus our retiring nodes. Asked only after a down answer.
+        with_retiring: Option<Answer>,
+        /// The strategy's working.
+        why: String,
+        notes: Vec<String>,
+    },
+}
+
+/// What one check asks for. In JSON it is a count, or a word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Vote {
+    Hold,
+    NoData,
+    OffSchedule,
+    #[serde(untagged)]
+    Count(u32),
+}
+
+impl Finding {
+    /// The vote, which is a count only if that count would change something.
+    pub(crate) fn vote(&self, capacity: &Capacity) -> Vote {
+        let (answer, with_retiring) = match self {
+            Self::OffSchedule => return Vote::OffSchedule,
+            Self::NoData(_) => return Vote::NoData,
+            Self::Answered { answer, with_retiring, .. } => (*answer, *with_retiring),
+        };
+        match (answer, with_retiring) {
+            (Answer::Up(count), _) if count > capacity.count() => Vote::Count(count),
+            (Answer::Down(count), None) if count < capacity.serving => Vote::Count(count),
+            (Answer::Down(first), Some(Answer::Down(second))) if first.max(second) < capacity.serving => {
+                Vote::Count(first.max(second))
+            }
+            (Answer::Up(_) | Answer::Down(_) | Answer::Hold, _) => Vote::Hold,
+        }
+    }
+}
+
+/// The index of the winning vote and the count that it stands for. Up beats hold beats down, which is the order of
+/// their counts; a tie goes to the earlier check. In a named group, a hold yields to any count.
+pub(crate) fn winner(checks: &[Check], votes: &[Vote], count: u32) -> Option<(usize, u32)> {
+    let ballots = || checks.iter().zip(votes);
+    let yields = |check: &Check| {
+        !check.group.is_empty() && ballots().any(|(other, vote)| other.group == check.group && matches!(vote, Vote::Count(_)))
+    };
+    let stands_for = |check: &Check, vote: &Vote| match vote {
+        Vote::Count(wanted) => Some(*wanted),
+        Vote::Hold => (!yields(check)).then_some(count),
+        Vote::NoData => (check.on_error == OnError::Ignore && !yields(check)).then_some(count),
+        Vote::OffSchedule => None,
+    };
+    let counts = ballots().enumerate().filter_map(|(index, (check, vote))| Some((index, stands_for(check, vote)?)));
+    counts.min_by_key(|(_, wanted)| std::cmp::Reverse(*wanted))
+}

@@ -1,0 +1,350 @@
+//! The decision rules, through the crate's public interface.
+#![cfg(test)]
+
+use std::time::Duration;
+
+use jiff::{Timestamp, tz::TimeZone};
+use proptest::prelude::*;
+use tidewright_decision::{Answer::*, *};
+
+const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+fn at(seconds: i64) -> Timestamp {
+    Timestamp::from_second(1_772_582_400 + seconds).unwrap() // 2026-03-04T00:00:00Z
+}
+
+fn says(answer: Answer) -> Finding {
+    Finding::Answered { value: Some(1.0), answer, with_retiring: None, why: String::new(), notes: vec![] }
+}
+
+fn no_data() -> Finding {
+    Finding::NoData("no points".into())
+}
+
+/// A policy with limits 1 and 20 and a 60 s cooldown, on a target with 10 serving.
+struct Bench {
+    policy: Policy,
+    capacity: Capacity,
+    memory: Memory,
+    target: TargetMemory,
+    shared: Option<Bounds>,
+    pauses: Vec<Pause>,
+}
+
+impl Bench {
+    fn new(checks: usize) -> Self {
+        let plugin = PluginUse { label: "p".into(), keys: Keys::new() };
+        let check = |n| Check {
+            name: format!("c{n}"),
+            source: "s".into(),
+            query: "q".into(),
+            window: Window::Instant,
+            offset: secs(0),
+            aggregate: None,
+            group: String::new(),
+            on_error: OnError::ForbidScaleIn,
+            bypass_cooldown: false,
+            schedule: None,
+            strategy: plugin.clone(),
+        };
+        let policy = Policy {
+            id: "id".into(),
+            name: "pool".into(),
+            kind: Kind::Cluster,
+            bounds: Bounds::new(1, 20).unwrap(),
+            scheduled_limits: vec![],
+            interval: secs(10),
+            cooldown: secs(60),
+            cooldown_on_scale_up: secs(20),
+            schedule: None,
+            damping: Damping::default(),
+            fallback: None,
+            checks: (0..checks).map(check).collect(),
+            target: plugin.clone(),
+            dry_run: false,
+        };
+        let capacity = Capacity { serving: 10, ..Capacity::default() };
+        Self { policy, capacity, memory: Memory::default(), target: TargetMemory::default(), shared: None, pauses: vec![] }
+    }
+
+    fn decide(&mut self, time: i64, findings: &[Finding]) -> Decision {
+        let (policy, now) = (&self.policy, at(time));
+        let shared_bounds = self.shared.unwrap_or(policy.bounds_at(now));
+        let situation = Situation { policy, now, capacity: self.capacity, findings, shared_bounds, target: self.target, pauses: &self.pauses };
+        decide(&situation, &mut self.memory)
+    }
+
+    /// Asserts the desired count and the leading reason.
+    #[track_caller]
+    fn expect(&mut self, time: i64, findings: &[Finding], desired: u32, code: &str) -> Decision {
+        let decision = self.decide(time, findings);
+        assert_eq!((decision.desired, decision.reason_codes[0].as_str()), (Some(desired), code), "{decision:#?}");
+        decision
+    }
+
+    fn act(&mut self, time: i64, to: u32) {
+        self.memory.acted(&self.policy, &mut self.target, self.capacity.count(), to, at(time));
+        self.capacity.serving = to;
+    }
+}
+
+#[test]
+fn up_beats_hold_beats_down_and_the_higher_count_wins() {
+    let mut bench = Bench::new(2);
+    bench.expect(0, &[says(Hold), says(Up(12))], 12, "wants");
+    bench.expect(0, &[says(Up(14)), says(Up(12))], 14, "wants");
+    bench.expect(0, &[says(Down(3)), says(Down(7))], 7, "wants");
+    let held = bench.expect(0, &[says(Down(9)), says(Hold)], 10, "other_check_holds");
+    assert_eq!(held.deciding_check.as_deref(), Some("c1"));
+    assert_eq!(serde_json::to_string(&[held.checks[0].vote, held.checks[1].vote]).unwrap(), r#"[9,"hold"]"#);
+    assert_eq!(serde_json::from_str::<Decision>(&serde_json::to_string(&held).unwrap()).unwrap(), held);
+}
+
+#[test]
+fn a_hold_yields_only_within_its_group() {
+    let mut bench = Bench::new(3);
+    bench.policy.checks[0].group = "g".into();
+    bench.policy.checks[1].group = "g".into();
+    bench.expect(0, &[says(Hold), says(Down(4)), says(Down(6))], 6, "wants");
+    bench.expect(0, &[says(Hold), says(Down(4)), says(Hold)], 10, "other_check_holds");
+    bench.expect(0, &[says(Hold), says(Hold), says(Down(6))], 10, "other_check_holds");
+}
+
+#[test]
+fn no_data_forbids_scale_in_only_unless_told_otherwise() {
+    let mut bench = Bench::new(2);
+    bench.policy.checks.iter_mut().for_each(|check| check.group = "g".into());
+    bench.expect(0, &[no_data(), says(Up(12))], 12, "wants");
+    assert_eq!(bench.expect(0, &[no_data(), says(Down(2))], 10, "no_data").outcome, Outcome::Hold);
+    assert_eq!(bench.expect(0, &[no_data(), no_data()], 10, "no_data").outcome, Outcome::Error);
+    bench.policy.checks[0].on_error = OnError::Ignore;
+    bench.expect(0, &[no_data(), says(Down(2))], 2, "wants");
+    bench.policy.checks[0].on_error = OnError::Fail;
+    assert_eq!(bench.expect(0, &[no_data(), says(Up(12))], 10, "check_failed").outcome, Outcome::Error);
+    bench.expect(0, &[Finding::OffSchedule, Finding::OffSchedule], 10, "no_check_on_schedule");
+}
+
+#[test]
+fn limits_are_enforced_without_metrics_and_in_cooldown() {
+    let mut bench = Bench::new(1);
+    bench.expect(0, &[says(Up(99))], 20, "capped_by_max");
+    bench.expect(0, &[says(Down(0))], 1, "capped_by_min");
+    bench.act(0, 25);
+    bench.expect(1, &[says(Up(30))], 20, "above_max");
+    bench.act(1, 0);
+    bench.expect(2, &[no_data()], 1, "below_min");
+}
+
+#[test]
+fn policies_of_one_target_do_not_fight_over_limits() {
+    let mut bench = Bench::new(1);
+    bench.policy.bounds = Bounds::new(1, 5).unwrap();
+    bench.shared = Bounds::new(1, 20);
+    bench.expect(0, &[says(Hold)], 10, "steady");
+    bench.expect(0, &[says(Up(12))], 10, "capped_by_max");
+    bench.expect(0, &[says(Down(9))], 9, "wants");
+}
+
+#[test]
+fn starting_capacity_is_not_ordered_twice_and_holds_scale_in_for_15_minutes() {
+    let mut bench = Bench::new(1);
+    bench.capacity.starting = 3;
+    bench.expect(0, &[says(Up(13))], 13, "already_ordered");
+    bench.expect(0, &[says(Up(14))], 14, "wants");
+    bench.expect(899, &[says(Down(6))], 13, "starting");
+    bench.expect(900, &[says(Down(6))], 9, "keeps_serving");
+    bench.capacity.starting = 4;
+    bench.expect(901, &[says(Down(6))], 14, "starting");
+}
+
+#[test]
+fn retiring_nodes_stop_a_ratchet() {
+    let asked_again = |second| Finding::Answered { value: None, answer: Down(7), with_retiring: Some(second), why: String::new(), notes: vec![] };
+    let mut bench = Bench::new(1);
+    bench.capacity.retiring = 4;
+    bench.expect(0, &[asked_again(Down(10))], 10, "retiring_counted");
+    bench.expect(0, &[asked_again(Down(12))], 10, "retiring_counted");
+    bench.expect(0, &[asked_again(Hold)], 10, "retiring_counted");
+    bench.expect(0, &[asked_again(Down(8))], 8, "wants");
+}
+
+#[test]
+fn cooldowns_follow_the_direction() {
+    let mut bench = Bench::new(1);
+    bench.act(0, 11);
+    assert_eq!(bench.expect(19, &[says(Up(12))], 11, "cooldown").retry_at, Some(at(20)));
+    bench.expect(20, &[says(Up(12))], 12, "wants");
+    bench.expect(59, &[says(Down(5))], 11, "cooldown");
+    bench.expect(60, &[says(Down(5))], 5, "wants");
+
+    let mut sibling = Bench::new(1);
+    sibling.target = bench.target;
+    sibling.expect(1, &[says(Up(12))], 12, "wants");
+    sibling.expect(59, &[says(Down(5))], 10, "cooldown");
+}
+
+#[test]
+fn a_bypassing_check_passes_the_cooldown_with_its_own_count() {
+    let mut bench = Bench::new(2);
+    bench.policy.checks[1].bypass_cooldown = true;
+    bench.act(0, 11);
+    bench.expect(1, &[says(Up(18)), says(Up(13))], 13, "cooldown_bypassed");
+    bench.expect(1, &[says(Down(5)), says(Down(5))], 11, "cooldown");
+}
+
+#[test]
+fn the_last_event_is_read_once() {
+    let mut bench = Bench::new(1);
+    bench.target.saw_last_event(Some(at(-30)), at(0));
+    bench.target.saw_last_event(Some(at(10)), at(10));
+    bench.expect(10, &[says(Up(12))], 12, "wants");
+    bench.expect(29, &[says(Down(5))], 10, "cooldown");
+    bench.expect(30, &[says(Down(5))], 5, "wants");
+}
+
+#[test]
+fn a_failure_backs_off_in_its_own_direction() {
+    let mut bench = Bench::new(1);
+    bench.memory.failed(&bench.policy, Direction::In, "denied".into(), 0.0, at(0));
+    assert_eq!(bench.expect(59, &[says(Down(5))], 10, "backing_off").outcome, Outcome::Error);
+    bench.expect(1, &[says(Up(12))], 12, "wants");
+    bench.memory.failed(&bench.policy, Direction::Out, "throttled".into(), 0.0, at(0));
+    bench.expect(1, &[says(Up(12))], 10, "backing_off");
+    bench.expect(2, &[says(Up(12))], 12, "wants");
+}
+
+#[test]
+fn a_pause_holds_one_direction_even_against_limits() {
+    let mut bench = Bench::new(1);
+    bench.pauses.push(Pause { policy: None, direction: Direction::In, until: Some(at(100)) });
+    bench.expect(0, &[says(Up(12))], 12, "wants");
+    bench.capacity.serving = 30;
+    bench.expect(99, &[says(Hold)], 30, "paused");
+    bench.expect(100, &[says(Hold)], 20, "above_max");
+}
+
+#[test]
+fn scale_in_waits_for_a_full_window_and_takes_its_highest() {
+    let mut bench = Bench::new(1);
+    bench.policy.damping.scale_in_stabilization = secs(300);
+    bench.expect(0, &[says(Down(4))], 10, "window_filling");
+    bench.expect(100, &[says(Down(8))], 10, "window_filling");
+    bench.expect(300, &[says(Down(4))], 8, "stabilized");
+    bench.expect(401, &[says(Down(4))], 4, "wants");
+    bench.memory.saw_nothing();
+    bench.expect(900, &[says(Down(4))], 10, "window_filling");
+}
+
+#[test]
+fn scale_out_takes_the_lowest_of_its_window() {
+    let mut bench = Bench::new(1);
+    bench.policy.damping.scale_out_stabilization = secs(60);
+    bench.expect(0, &[says(Hold)], 10, "steady");
+    bench.expect(30, &[says(Up(13))], 10, "stabilized");
+    bench.expect(61, &[says(Up(19))], 13, "stabilized");
+}
+
+#[test]
+fn rate_limits_count_what_the_period_has_used() {
+    let mut bench = Bench::new(1);
+    let limit = |direction, amount| RateLimit { direction, amount, period: secs(600) };
+    bench.policy.damping.limits = vec![limit(Direction::Out, Amount::Percentage(50.0)), limit(Direction::In, Amount::Count(2))];
+    bench.expect(0, &[says(Down(1))], 8, "rate_limited");
+    bench.act(0, 13);
+    bench.expect(100, &[says(Up(20))], 15, "rate_limited");
+    bench.act(100, 15);
+    bench.expect(599, &[says(Up(20))], 15, "rate_limited");
+    bench.expect(700, &[says(Up(20))], 20, "wants");
+}
+
+#[test]
+fn a_fallback_only_raises_and_only_when_every_check_is_blind() {
+    let mut bench = Bench::new(2);
+    bench.policy.fallback = Some(Fallback { after: secs(100), count: 15 });
+    bench.expect(0, &[no_data(), says(Hold)], 10, "no_data");
+    bench.expect(50, &[no_data(), no_data()], 10, "no_data");
+    bench.expect(149, &[no_data(), no_data()], 10, "no_data");
+    bench.expect(150, &[no_data(), no_data()], 15, "fallback");
+    bench.capacity.serving = 18;
+    bench.expect(160, &[no_data(), no_data()], 18, "no_data");
+}
+
+#[test]
+fn scheduled_limits_replace_the_usual_ones() {
+    let mut bench = Bench::new(1);
+    let schedule = Schedule { start: "0 2 * * *".parse().unwrap(), end: End::After(secs(3600)), zone: TimeZone::get("Europe/Paris").unwrap() };
+    bench.policy.scheduled_limits = vec![ScheduledLimits { name: "rush".into(), bounds: Bounds::new(25, 40).unwrap(), schedule }];
+    bench.expect(3599, &[says(Hold)], 10, "steady");
+    assert!(bench.expect(3600, &[says(Hold)], 25, "below_min").reason_codes.contains(&"scheduled_limits".into()));
+}
+
+#[test]
+fn each_reason_reads_as_a_sentence() {
+    use Reason::*;
+    let (check, why, direction, until) = (|| "memory".to_string(), || "2 x 36.6 / 70 = 1.05, rounded up".to_string(), Direction::In, at(90));
+    let reasons = [
+        OffSchedule { next: Some(until) },
+        Paused { direction, until: Some(until) },
+        Paused { direction, until: None },
+        StatusFailed { error: "connection refused".into() },
+        NotReady { why: "the job is stopped".into() },
+        Steady { check: check(), why: "70.2 is within 1% of 70".into() },
+        Steady { check: check(), why: why() },
+        Wants { check: check(), count: 2, why: why() },
+        OtherCheckHolds { check: check(), count: 2, unit: "node", why: why() },
+        NoData { check: check(), why: "no points".into() },
+        CheckFailed { check: check(), why: "no points".into() },
+        NoCheckOnSchedule,
+        AlreadyOrdered { check: check(), wants: 3, serving: 2, starting: 1 },
+        RetiringCounted { check: check(), wants: 3, retiring: 2 },
+        Starting { starting: 1, until },
+        KeepsServing { serving: 4, starting: 1 },
+        Cooldown { direction, until },
+        CooldownBypassed { check: check() },
+        BackingOff { direction, until, error: "denied".into() },
+        CappedByMax { max: 5, wants: 9 },
+        CappedByMin { min: 2, wants: 1 },
+        BelowMin { min: 2, count: 1 },
+        AboveMax { max: 5, count: 9 },
+        ScheduledLimits { name: "rush".into(), min: 5, max: 9 },
+        Stabilized { direction, window: secs(300), safest: 8 },
+        WindowFilling { window: secs(300), until },
+        RateLimited { direction, allowed: 2, used: 2, period: secs(600) },
+        Fallback { count: 6, after: secs(300) },
+        DryRun,
+        TargetBusy { policy: "night".into(), since: until },
+        Acting { since: until },
+        NoWorker { workers: 10 },
+        Declined { why: "a deployment is running".into() },
+        Declined { why: "no node can go: shop/web would not fit on the nodes that stay".into() },
+        ScaleFailed { error: "denied.".into() },
+        Warning { text: "1 launch is unfilled".into() },
+    ];
+    insta::assert_snapshot!(reasons.map(|reason| format!("{:22} {reason}", reason.code())).join("\n"));
+}
+
+fn any_finding() -> impl Strategy<Value = Finding> {
+    prop_oneof![Just(no_data()), Just(Finding::OffSchedule), Just(says(Hold)), (0..40u32).prop_map(|n| says(Up(n))), (0..40u32).prop_map(|n| says(Down(n)))]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 2000, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_decision_breaks_a_safety_rule(serving in 0..30u32, starting in 0..4u32, late in any::<bool>(), findings in prop::collection::vec(any_finding(), 1..5)) {
+        let mut bench = Bench::new(findings.len());
+        bench.capacity = Capacity { serving, starting, ..Capacity::default() };
+        bench.decide(0, &findings);
+        let decision = bench.decide(if late { 1000 } else { 10 }, &findings);
+        let (count, desired) = (serving + starting, decision.desired.unwrap());
+        prop_assert!(!decision.reasons.is_empty());
+        prop_assert!(desired >= 1 && desired <= count.max(20));
+        if desired < count {
+            prop_assert!(starting == 0 || late);
+            prop_assert!(desired > starting, "at least min stay serving");
+            prop_assert!(count > 20 || !findings.contains(&no_data()));
+        }
+    }
+}

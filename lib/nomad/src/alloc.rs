@@ -1,0 +1,184 @@
+//! Allocations, and the evaluations that could not place theirs.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::Deserialize;
+
+use crate::{
+    Device, GroupId, JobId, JobKind, Resources,
+    node::{Amounts, RawDevice},
+    or_default,
+    resources::{self, Lifecycle, Network, Port},
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ClientStatus {
+    #[default]
+    Running,
+    #[serde(alias = "complete", alias = "failed", alias = "lost")]
+    Ended,
+    /// Also `unknown`, and any status that is new to us: it may be running.
+    #[serde(other)]
+    Pending,
+}
+
+/// Reads the list's short form, the stream's form and the full object alike.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "Raw")]
+pub struct Alloc {
+    pub id: Box<str>,
+    pub node: Arc<str>,
+    pub group: Arc<GroupId>,
+    /// The stream does not say; the cluster fills it in.
+    pub kind: Option<JobKind>,
+    pub job_version: u64,
+    pub status: ClientStatus,
+    /// Whether Nomad has told it to stop.
+    pub stopping: bool,
+    pub modify_index: u64,
+    /// What the scheduler has set aside for it.
+    pub resources: Resources,
+    pub ports: Box<[u16]>,
+    pub devices: Box<[Device]>,
+}
+
+impl Alloc {
+    pub fn is_system(&self) -> bool {
+        self.kind == Some(JobKind::System)
+    }
+
+    /// Whether it runs, or will, and is meant to.
+    pub fn is_wanted(&self) -> bool {
+        !self.stopping && self.status != ClientStatus::Ended
+    }
+
+    /// Whether Nomad would start it elsewhere if its node were drained.
+    pub fn must_move(&self) -> bool {
+        self.is_wanted() && self.kind.unwrap_or_default() == JobKind::Service
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Raw {
+    #[serde(rename = "ID")]
+    id: String,
+    #[serde(rename = "NodeID")]
+    node_id: String,
+    namespace: String,
+    #[serde(rename = "JobID")]
+    job_id: String,
+    task_group: String,
+    job_type: Option<JobKind>,
+    job: Option<RawJob>,
+    job_version: u64,
+    client_status: ClientStatus,
+    desired_status: String,
+    modify_index: u64,
+    #[serde(deserialize_with = "or_default")]
+    allocated_resources: RawResources,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct RawJob {
+    r#type: Option<JobKind>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct RawResources {
+    #[serde(deserialize_with = "or_default")]
+    tasks: BTreeMap<String, RawTask>,
+    #[serde(deserialize_with = "or_default")]
+    task_lifecycles: BTreeMap<String, Option<Lifecycle>>,
+    shared: RawShared,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct RawTask {
+    cpu: Amounts,
+    memory: Amounts,
+    #[serde(deserialize_with = "or_default")]
+    networks: Vec<Network>,
+    #[serde(deserialize_with = "or_default")]
+    devices: Vec<RawDevice>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct RawShared {
+    #[serde(rename = "DiskMB")]
+    disk: u64,
+    #[serde(deserialize_with = "or_default")]
+    ports: Vec<Port>,
+}
+
+impl From<Raw> for Alloc {
+    fn from(raw: Raw) -> Self {
+        let RawResources { tasks, task_lifecycles, shared } = &raw.allocated_resources;
+        let amounts = tasks.iter().map(|(name, task)| {
+            (task_lifecycles.get(name).and_then(Option::as_ref), task.cpu.resources() + task.memory.resources())
+        });
+        let cores = tasks.values().map(|task| task.cpu.resources().cores).sum();
+        let task_ports = tasks.values().flat_map(|task| &task.networks).flat_map(Network::ports);
+        Self {
+            resources: Resources { disk: shared.disk, cores, ..resources::peak(amounts) },
+            ports: resources::numbers(task_ports.chain(&shared.ports)).into(),
+            devices: tasks.values().flat_map(|task| &task.devices).map(RawDevice::device).collect(),
+            id: raw.id.into(),
+            node: raw.node_id.into(),
+            group: Arc::new(GroupId { job: JobId { namespace: raw.namespace, id: raw.job_id }, name: raw.task_group }),
+            kind: raw.job_type.or(raw.job.and_then(|job| job.r#type)),
+            job_version: raw.job_version,
+            status: raw.client_status,
+            stopping: raw.desired_status != "run",
+            modify_index: raw.modify_index,
+        }
+    }
+}
+
+/// What an evaluation is waiting to place.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "RawEvaluation")]
+pub struct Blocked {
+    pub id: String,
+    pub job: JobId,
+    pub job_modify_index: u64,
+    /// Each group's unplaced count. Empty unless the evaluation is blocked.
+    pub groups: Vec<(String, u32)>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct RawEvaluation {
+    #[serde(rename = "ID")]
+    id: String,
+    namespace: String,
+    #[serde(rename = "JobID")]
+    job_id: String,
+    job_modify_index: u64,
+    status: String,
+    #[serde(rename = "FailedTGAllocs", deserialize_with = "or_default")]
+    failed: BTreeMap<String, RawFailure>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct RawFailure {
+    coalesced_failures: u32,
+}
+
+impl From<RawEvaluation> for Blocked {
+    fn from(raw: RawEvaluation) -> Self {
+        let failed = raw.failed.into_iter().filter(|_| raw.status == "blocked");
+        Self {
+            groups: failed.map(|(group, failure)| (group, failure.coalesced_failures.saturating_add(1))).collect(),
+            id: raw.id,
+            job: JobId { namespace: raw.namespace, id: raw.job_id },
+            job_modify_index: raw.job_modify_index,
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Calls to Nomad's HTTP API. Each has a deadline, and short ones share a few connections.
+
+use std::{sync::Arc, time::Duration};
+
+use reqwest::{Method, RequestBuilder, Response};
+use serde::{Serialize, de::DeserializeOwned};
+use tidewright_sdk::{Config, causes};
+use tokio::sync::Semaphore;
+
+use crate::{Events, connect::{Connection, connect}};
+
+/// Nomad refuses an address's 101st connection, and other programs share that allowance.
+pub(crate) const CONNECTIONS: usize = 4;
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("cannot reach Nomad: {0}")]
+    Unreachable(String),
+    #[error("Nomad denied {call} ({text}); check the token and its ACL policy")]
+    Denied { call: String, text: String },
+    #[error("Nomad answered {status} to {call}: {text}")]
+    Refused { call: String, status: u16, text: String },
+    #[error("cannot read Nomad's answer to {call}: {why}")]
+    Unreadable { call: String, why: String },
+}
+
+impl Error {
+    pub fn is_not_found(&self) -> bool {
+        // Writes to an unknown node give 500.
+        matches!(self, Self::Refused { status, text, .. } if *status == 404 || text.ends_with("node not found"))
+    }
+
+    pub(crate) fn transport(error: reqwest::Error) -> Self {
+        Self::Unreachable(causes(&error.without_url()))
+    }
+}
+
+/// An answer, and the Raft index that it is true at.
+#[derive(Debug)]
+pub struct Indexed<T> {
+    pub value: T,
+    pub index: u64,
+    next_page: Option<String>,
+}
+
+type Query<'a> = &'a [(&'a str, &'a str)];
+
+/// Cheap to clone. A `path` is the segments after `/v1`; each is escaped, so any job name is safe in it.
+#[derive(Clone)]
+pub struct Client(Arc<(Connection, Semaphore)>);
+
+impl Client {
+    /// Reads the keys of [`crate::keys`], and any certificate files that they name.
+    pub fn new(config: &Config) -> tidewright_sdk::Result<Self> {
+        Ok(Self(Arc::new((connect(config)?, Semaphore::new(CONNECTIONS)))))
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: Query<'_>) -> Result<T, Error> {
+        Ok(self.call(self.request(Method::GET, path, query), path).await?.value)
+    }
+
+    /// None if Nomad does not know it.
+    pub async fn find<T: DeserializeOwned>(&self, path: &[&str], query: Query<'_>) -> Result<Option<T>, Error> {
+        match self.get(path, query).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    pub async fn put<T: DeserializeOwned>(&self, path: &[&str], query: Query<'_>, body: &impl Serialize) -> Result<T, Error> {
+        Ok(self.call(self.request(Method::PUT, path, query).json(body), path).await?.value)
+    }
+
+    /// Every page of a list, with the index of the first.
+    pub async fn list<T: DeserializeOwned>(&self, path: &[&str], query: Query<'_>) -> Result<Indexed<Vec<T>>, Error> {
+        let page = async |token: &str| {
+            let request = self.request(Method::GET, path, query).query(&[("per_page", "500"), ("next_token", token)]);
+            self.call::<Option<Vec<T>>>(request, path).await
+        };
+        let Indexed { value, index, mut next_page } = page("").await?;
+        let mut all = value.unwrap_or_default();
+        while let Some(token) = next_page {
+            let more = page(&token).await?;
+            all.extend(more.value.into_iter().flatten());
+            next_page = more.next_page;
+        }
+        Ok(Indexed { value: all, index, next_page: None })
+    }
+
+    /// A blocking query. It takes a connection of its own, so a process makes few at a time.
+    pub async fn wait<T: DeserializeOwned>(&self, path: &[&str], query: Query<'_>, index: u64, wait: Duration) -> Result<Indexed<T>, Error> {
+        let blocking = [("index", index.to_string()), ("wait", format!("{}ms", wait.as_millis()))];
+        // Nomad adds up to a sixteenth.
+        let request = self.request(Method::GET, path, query).query(&blocking).timeout(wait + wait / 16 + TIMEOUT);
+        decode(send(request, path).await?, path).await
+    }
+
+    /// Follows topics in every namespace, from now on. It takes a connection of its own.
+    pub async fn events(&self, topics: &[&str]) -> Result<Events, Error> {
+        let path = ["event", "stream"];
+        let query: Vec<_> = topics.iter().map(|topic| ("topic", *topic)).chain([("namespace", "*")]).collect();
+        // A compressed stream would be held back until a block is full.
+        let request = self.request(Method::GET, &path, &query).header("accept-encoding", "identity");
+        let opened = tokio::time::timeout(TIMEOUT, send(request, &path)).await;
+        opened.unwrap_or(Err(Error::Unreachable("the event stream did not open in 10s".into()))).map(Events::new)
+    }
+
+    fn request(&self, method: Method, path: &[&str], query: Query) -> RequestBuilder {
+        let Connection { http, base, region, basic_auth } = &self.0.0;
+        let mut url = base.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.clear().push("v1").extend(path);
+        }
+        let request = http.request(method, url).query(query).query(&[("region", region)]);
+        match basic_auth {
+            Some((user, password)) => request.basic_auth(user, Some(password)),
+            None => request,
+        }
+    }
+
+    async fn call<T: DeserializeOwned>(&self, request: RequestBuilder, path: &[&str]) -> Result<Indexed<T>, Error> {
+        // The deadline covers the wait for a connection, so that a write cannot go out long after it was allowed.
+        let call = async {
+            let _slot = self.0.1.acquire().await;
+            decode(send(request, path).await?, path).await
+        };
+        tokio::time::timeout(TIMEOUT, call).await.unwrap_or_else(|_| Err(Error::Unreachable(format!("no answer to {} in 10s", name(path)))))
+    }
+}
+
+fn name(path: &[&str]) -> String {
+    format!("/v1/{}", path.join("/"))
+}
+
+async fn send(request: RequestBuilder, path: &[&str]) -> Result<Response, Error> {
+    let reply = request.send().await.map_err(Error::transport)?;
+    let status = reply.status();
+    if status.is_success() {
+        return Ok(reply);
+    }
+    let (call, text): (_, String) = (name(path), reply.text().await.unwrap_or_default().trim().chars().take(300).collect());
+    // The event stream denies with 500.
+    if status == 403 || text.ends_with("Permission denied") || text.ends_with("ACL token not found") {
+        return Err(Error::Denied { call, text });
+    }
+    Err(Error::Refused { call, status: status.as_u16(), text })
+}
+
+async fn decode<T: DeserializeOwned>(reply: Response, path: &[&str]) -> Result<Indexed<T>, Error> {
+    let header = |name| reply.headers().get(name).and_then(|value| value.to_str().ok()).filter(|value| !value.is_empty());
+    let index = header("x-nomad-index").and_then(|index| index.parse().ok()).unwrap_or(0);
+    let next_page = header("x-nomad-nexttoken").map(String::from);
+    let body = reply.bytes().await.map_err(Error::transport)?;
+    let value = serde_json::from_slice(&body).map_err(|error| Error::Unreadable { call: name(path), why: error.to_string() })?;
+    Ok(Indexed { value, index, next_page })
+}

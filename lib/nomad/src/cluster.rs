@@ -1,0 +1,139 @@
+//! A cluster's state as a plain value. An update never replaces something newer.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use crate::{Alloc, Blocked, ClientStatus, GroupId, Job, JobId, Node};
+
+/// Nodes, the allocations that have not ended, blocked evaluations, and the jobs that have been loaded.
+#[derive(Clone, Debug, Default)]
+pub struct Cluster {
+    nodes: BTreeMap<String, Arc<Node>>,
+    by_node: HashMap<Arc<str>, Vec<Arc<Alloc>>>,
+    by_job: HashMap<JobId, BTreeMap<Box<str>, Arc<Alloc>>>,
+    blocked: BTreeMap<String, Blocked>,
+    jobs: HashMap<JobId, Arc<Job>>,
+}
+
+impl Cluster {
+    pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.nodes.values()
+    }
+
+    pub fn node(&self, id: &str) -> Option<&Arc<Node>> {
+        self.nodes.get(id)
+    }
+
+    pub fn allocs_on(&self, node: &str) -> impl Iterator<Item = &Alloc> + Clone {
+        self.by_node.get(node).into_iter().flatten().map(AsRef::as_ref)
+    }
+
+    pub fn allocs_of_job<'a>(&'a self, job: &JobId) -> impl Iterator<Item = &'a Alloc> + Clone + use<'a> {
+        self.by_job.get(job).into_iter().flat_map(BTreeMap::values).map(AsRef::as_ref)
+    }
+
+    pub fn allocs_of<'a>(&'a self, group: &'a GroupId) -> impl Iterator<Item = &'a Alloc> {
+        self.allocs_of_job(&group.job).filter(|alloc| alloc.group.name == group.name)
+    }
+
+    pub fn blocked(&self) -> impl Iterator<Item = &Blocked> {
+        self.blocked.values()
+    }
+
+    pub fn job(&self, id: &JobId) -> Option<&Job> {
+        self.jobs.get(id).map(AsRef::as_ref)
+    }
+
+    pub fn put_node(&mut self, node: Node) {
+        if self.nodes.get(&node.id).is_none_or(|known| known.modify_index <= node.modify_index) {
+            self.nodes.insert(node.id.clone(), Arc::new(node));
+        }
+    }
+
+    pub fn retain_nodes(&mut self, mut keep: impl FnMut(&Node) -> bool) {
+        self.nodes.retain(|_, node| keep(node));
+    }
+
+    pub fn put_job(&mut self, job: Job) {
+        let key = job.key();
+        if self.jobs.get(&key).is_none_or(|known| known.job_modify_index <= job.job_modify_index) {
+            self.jobs.insert(key, Arc::new(job));
+        }
+    }
+
+    pub fn put_evaluation(&mut self, evaluation: Blocked) {
+        if evaluation.groups.is_empty() {
+            self.blocked.remove(&evaluation.id);
+        } else {
+            self.blocked.insert(evaluation.id.clone(), evaluation);
+        }
+    }
+
+    /// Whether [`Self::put_alloc`] could tell the type of this allocation's job.
+    pub(crate) fn knows_kind_of(&self, alloc: &Alloc) -> bool {
+        alloc.status == ClientStatus::Ended || self.jobs.contains_key(&alloc.group.job) || self.by_job.contains_key(&alloc.group.job)
+    }
+
+    pub fn put_alloc(&mut self, mut alloc: Alloc) {
+        let group = alloc.group.clone();
+        let known = self.by_job.get(&group.job).and_then(|allocs| allocs.get(&alloc.id));
+        if known.is_some_and(|known| known.modify_index > alloc.modify_index) {
+            return;
+        }
+        if let Some(sibling) = known.map(AsRef::as_ref).or_else(|| self.allocs_of_job(&group.job).next()) {
+            alloc.kind = alloc.kind.or(sibling.kind);
+            // Share the strings: a cluster has many allocations of few groups.
+            if sibling.group == group {
+                alloc.group = sibling.group.clone();
+            }
+        }
+        alloc.kind = self.job(&group.job).map(|job| job.kind).or(alloc.kind);
+
+        let (neighbours, siblings) = (self.by_node.entry(alloc.node.clone()).or_default(), self.by_job.entry(group.job.clone()).or_default());
+        if siblings.remove(&alloc.id).is_some() {
+            neighbours.retain(|other| other.id != alloc.id);
+        }
+        if alloc.status != ClientStatus::Ended {
+            let alloc = Arc::new(alloc);
+            neighbours.push(alloc.clone());
+            siblings.insert(alloc.id.clone(), alloc);
+        } else if siblings.is_empty() {
+            self.by_job.remove(&group.job);
+        }
+    }
+
+    /// Replaces the allocations and evaluations with fresh lists, and drops the jobs that are unused or outdated.
+    pub(crate) fn relist(&mut self, allocs: Vec<Alloc>, blocked: Vec<Blocked>) {
+        let mut jobs = std::mem::take(&mut self.jobs);
+        *self = Self { nodes: std::mem::take(&mut self.nodes), ..Self::default() };
+        allocs.into_iter().for_each(|alloc| self.put_alloc(alloc));
+        blocked.into_iter().for_each(|evaluation| self.put_evaluation(evaluation));
+        let waiting: HashMap<_, _> = self.blocked().map(|evaluation| (&evaluation.job, evaluation.job_modify_index)).collect();
+        jobs.retain(|id, job| {
+            let (newest, waiting) = (self.allocs_of_job(id).map(|alloc| alloc.job_version).max(), waiting.get(id).copied());
+            newest.or(waiting).is_some() && newest <= Some(job.version) && waiting <= Some(job.job_modify_index)
+        });
+        self.jobs = jobs;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::JobKind;
+
+    #[test]
+    fn an_allocation_follows_its_newest_state_and_leaves_when_it_ends() {
+        let mut cluster = Cluster::default();
+        let alloc = |modify_index, status, kind| Alloc { id: "a".into(), node: "n".into(), modify_index, status, kind, ..Alloc::default() };
+        let seen = |cluster: &Cluster| cluster.allocs_on("n").map(|alloc| (alloc.status, alloc.kind)).collect::<Vec<_>>();
+        cluster.put_alloc(alloc(5, ClientStatus::Pending, Some(JobKind::Batch)));
+        cluster.put_alloc(alloc(7, ClientStatus::Running, None));
+        cluster.put_alloc(alloc(6, ClientStatus::Ended, None));
+        assert_eq!(seen(&cluster), [(ClientStatus::Running, Some(JobKind::Batch))]);
+        cluster.put_alloc(alloc(8, ClientStatus::Ended, None));
+        assert_eq!((seen(&cluster), cluster.allocs_of_job(&JobId::default()).count()), (vec![], 0));
+    }
+}

@@ -1,0 +1,89 @@
+//! What a pool needs from a cloud.
+
+use jiff::Timestamp;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lifecycle {
+    /// Also any state that is new to us: it is counted, and never touched.
+    Launching,
+    InService,
+    Terminating,
+    /// In the group but not in its desired capacity, such as on standby.
+    SetAside,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Instance {
+    pub id: String,
+    pub zone: String,
+    pub lifecycle: Lifecycle,
+    pub healthy: bool,
+    pub protected: bool,
+}
+
+/// A cloud's group of instances, at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Group {
+    /// Tells it from a group of the same name in another region or account.
+    pub id: String,
+    pub desired: u32,
+    pub min: u32,
+    pub max: u32,
+    /// Without those in a warm pool.
+    pub instances: Vec<Instance>,
+    /// Why it cannot be scaled at all.
+    pub unusable: Option<String>,
+    /// Why no instance can be terminated.
+    pub no_terminations: Option<String>,
+    /// A terminated instance may be kept, and come back as the same node.
+    pub reuses_instances: bool,
+    pub warnings: Vec<String>,
+}
+
+/// What the cloud has been doing with a group.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Activities {
+    pub last_event: Option<Timestamp>,
+    /// The descriptions of those under way. A termination's names its instance.
+    pub unfinished: Vec<String>,
+    /// The cloud's reason, if the last launch to end failed.
+    pub launch_failure: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CloudError {
+    /// It was not done, and asking again will not help.
+    #[error("{0}")]
+    Refused(String),
+    /// It was not done, and may work later.
+    #[error("{0}")]
+    Busy(String),
+    /// It may have been done.
+    #[error("{0}")]
+    Unsure(String),
+}
+
+/// What becomes of a terminated instance's place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Vacancy {
+    /// Desired capacity falls by one.
+    Close,
+    Refill,
+}
+
+/// The two writes are sent once, with no retries: whether to repeat one is decided on a fresh read.
+pub trait Cloud: Send + Sync {
+    /// The node attribute that holds the instance's ID.
+    const INSTANCE_ATTRIBUTE: &str;
+
+    fn group(&self, name: &str) -> impl Future<Output = Result<Group, CloudError>> + Send;
+
+    fn activities(&self, name: &str) -> impl Future<Output = Result<Activities, CloudError>> + Send;
+
+    /// Why the cloud is replacing the group's instances itself, if it is.
+    fn rollout(&self, name: &str) -> impl Future<Output = Result<Option<String>, CloudError>> + Send;
+
+    fn raise_desired(&self, name: &str, desired: u32) -> impl Future<Output = Result<(), CloudError>> + Send;
+
+    fn terminate(&self, instance: &str, vacancy: Vacancy) -> impl Future<Output = Result<(), CloudError>> + Send;
+}

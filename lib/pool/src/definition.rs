@@ -1,0 +1,47 @@
+//! Which nodes a pool has. The APM and the target share this one definition.
+
+use tidewright_nomad::{Cluster, Node};
+use tidewright_sdk::{Config, Error, Result};
+
+/// The `node_class` that also stands for nodes without a class.
+const NO_CLASS: &str = "autoscaler-default-pool";
+
+/// The nodes that match all of the keys that are given.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pool {
+    pub(crate) class: Option<String>,
+    pub(crate) datacenter: Option<String>,
+    pub(crate) node_pool: Option<String>,
+}
+
+impl Pool {
+    pub const KEYS: [&str; 3] = ["node_class", "datacenter", "node_pool"];
+
+    pub fn from_config(config: &Config) -> Result<Self> {
+        // Taking an empty key for an absent one would widen the pool.
+        if let Some(key) = Self::KEYS.iter().find(|key| config.0.get(**key).is_some_and(String::is_empty)) {
+            return Err(Error::failed(format!("`{key}` is empty; give it a value or remove it")));
+        }
+        match Self::KEYS.map(|key| config.text(key).map(String::from)) {
+            [None, None, None] => Err(Error::failed("name the pool with `node_class`, `datacenter` or `node_pool`")),
+            [class, datacenter, node_pool] => Ok(Self { class, datacenter, node_pool }),
+        }
+    }
+
+    /// The first key that the node does not match: its name, the pool's value and the node's.
+    pub(crate) fn mismatch<'a>(&'a self, node: &'a Node) -> Option<(&'static str, &'a str, &'a str)> {
+        let pairs = [(&self.class, &node.class), (&self.datacenter, &node.datacenter), (&self.node_pool, &node.pool)];
+        Self::KEYS.into_iter().zip(pairs).find_map(|(key, (wanted, has))| {
+            let wanted = wanted.as_deref()?;
+            (wanted != has && !(wanted == NO_CLASS && has.is_empty())).then_some((key, wanted, has.as_str()))
+        })
+    }
+
+    pub fn has(&self, node: &Node) -> bool {
+        self.mismatch(node).is_none()
+    }
+
+    pub fn nodes<'a>(&self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Node> {
+        cluster.nodes().map(AsRef::as_ref).filter(|node| self.has(node))
+    }
+}

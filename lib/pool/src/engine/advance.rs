@@ -1,0 +1,162 @@
+//! Background work: moves each retirement on by a step, and replaces instances that never joined.
+
+use std::{sync::Arc, time::Duration};
+
+use tidewright_nomad::{ClientStatus, NodeStatus};
+use tidewright_sdk::{Result, duration::after};
+
+use super::Engine;
+use crate::{
+    Cloud, CloudError, Lifecycle, Nomad, Vacancy,
+    census::{Census, Standing},
+    mark::Mark,
+    memory::Attempts,
+    retirement::{Retirement, Step},
+};
+
+/// How soon to look again after a write.
+const SOON: Duration = Duration::from_secs(2);
+
+impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
+    /// One pass. It is cheap to call often: the cloud is read only when a marked node has changed or a poll is due.
+    pub async fn advance(&self) {
+        let trouble = match self.is_due().await {
+            Ok(false) => return,
+            Ok(true) => self.pass().await.err().map(|error| error.to_string()),
+            // The view reports its own outages.
+            Err(_) => return,
+        };
+        if let Some(trouble) = &trouble {
+            self.poll_by(after((self.now)(), self.settings.retry_interval.mul_f64(0.5 + fastrand::f64())));
+            if self.memory().trouble.is_none() {
+                tracing::warn!("the retirements of {} are waiting: {trouble}", self.settings.group);
+            }
+        }
+        self.memory().trouble = trouble;
+    }
+
+    async fn is_due(&self) -> Result<bool> {
+        let group = self.memory().group.clone();
+        let marked = self.nomad.read(|cluster| {
+            let marked = cluster.nodes().filter(|node| Mark::on(node).is_some_and(|mark| group.as_ref().is_none_or(|group| *group == mark.group)));
+            let running = |node: &str| cluster.allocs_on(node).filter(|alloc| alloc.status != ClientStatus::Ended).count();
+            marked.map(|node| (node.id.clone(), node.modify_index, running(&node.id))).collect::<Vec<_>>()
+        });
+        let marked = marked.await?;
+        let (mut memory, now) = (self.memory(), (self.now)());
+        let waits_for_a_join = self.settings.replace_never_joined && !memory.nodeless_since.is_empty();
+        if waits_for_a_join {
+            memory.next_poll = memory.next_poll.min(after(now, self.settings.retry_interval));
+        }
+        let due = marked != memory.seen || now >= memory.next_poll;
+        if due {
+            (memory.seen, memory.next_poll) = (marked, jiff::Timestamp::MAX);
+        }
+        Ok(due)
+    }
+
+    fn poll_by(&self, time: jiff::Timestamp) {
+        let mut memory = self.memory();
+        memory.next_poll = memory.next_poll.min(time);
+    }
+
+    async fn pass(&self) -> Result<()> {
+        let census = self.census().await?;
+        if !census.retirements.is_empty() {
+            self.poll_by(after((self.now)(), self.settings.retry_interval));
+        }
+        // One node's trouble must not hold up the others.
+        let mut outcome = Ok(());
+        for retirement in &census.retirements {
+            let retry = self.memory().attempts.get(&retirement.mark.instance).map(|attempts| attempts.not_before);
+            retry.into_iter().filter(|time| *time > (self.now)()).for_each(|time| self.poll_by(time));
+            if self.step_of(retirement, &census) != Step::Wait {
+                outcome = outcome.and(self.step(&retirement.node.id).await);
+            }
+        }
+        if self.settings.replace_never_joined && census.members.iter().any(|member| member.standing == Standing::NeverJoined) {
+            outcome = outcome.and(self.replace_never_joined().await);
+        }
+        outcome
+    }
+
+    fn step_of(&self, retirement: &Retirement, census: &Census) -> Step {
+        retirement.next_step(census, self.settings, &self.memory(), (self.now)())
+    }
+
+    /// Decides again on fresh reads, with the node last, since that is what an operator changes.
+    async fn step(&self, node: &str) -> Result<()> {
+        let sight = self.check_sight().await;
+        let census = self.census().await?;
+        let allocs = self.nomad.allocs(node).await?;
+        let Some(fresh) = self.nomad.node(node).await?.map(Arc::new) else { return Ok(()) };
+        let Some(retirement) = Retirement::of(&fresh, allocs.iter(), &census.group, &census.members, C::INSTANCE_ATTRIBUTE) else { return Ok(()) };
+        let instance = &retirement.mark.instance;
+        match self.step_of(&retirement, &census) {
+            Step::Wait => {}
+            Step::TakeBack(why) => drop(self.take_back(node, &census.group.id, &why).await?),
+            Step::Terminate => {
+                sight?;
+                if self.terminate(instance, Vacancy::Close).await? {
+                    tracing::info!("terminating {instance}, whose node {} has drained", fresh.name);
+                }
+            }
+            Step::Purge => {
+                // While its machine runs, a client would register again.
+                let running = fresh.status != NodeStatus::Down;
+                if !running || !self.cloud.activities(&self.settings.group).await?.unfinished.iter().any(|what| what.contains(instance)) {
+                    self.check_permit()?;
+                    self.nomad.purge(node).await?;
+                    tracing::info!("purged {}, whose instance {instance} is gone", fresh.name);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether the cloud took the call.
+    async fn terminate(&self, instance: &str, vacancy: Vacancy) -> Result<bool> {
+        self.check_permit()?;
+        let answer = self.cloud.terminate(instance, vacancy).await;
+        let now = (self.now)();
+        self.poll_by(after(now, SOON.min(self.settings.retry_interval)));
+        let mut memory = self.memory();
+        let attempts = memory.attempts.entry(instance.into()).or_insert_with(|| Attempts::new(now));
+        match answer {
+            Ok(()) => (attempts.accepted, attempts.last_error) = (true, None),
+            Err(CloudError::Busy(error)) => attempts.failed(error, false, self.settings.retry_interval, now),
+            Err(CloudError::Unsure(error)) => attempts.failed(error, true, self.settings.retry_interval, now),
+            Err(CloudError::Refused(error)) => {
+                tracing::warn!("terminating {instance} was refused: {error}");
+                attempts.refused = Some(error.clone());
+                memory.refusal = Some((now, error));
+                return Ok(false);
+            }
+        }
+        Ok(attempts.accepted)
+    }
+
+    /// One at a time, and only on a fresh list of every node.
+    async fn replace_never_joined(&self) -> Result<()> {
+        self.nomad.sync_nodes().await?;
+        let census = self.census().await?;
+        // A live node without an instance ID could be on any of them.
+        let anonymous = self.nomad.read(|cluster| {
+            self.settings.pool.nodes(cluster).any(|node| node.status != NodeStatus::Down && node.attributes.get(C::INSTANCE_ATTRIBUTE).is_none())
+        });
+        if anonymous.await? || census.outage().is_some() || census.group.no_terminations.is_some() || census.group.unusable.is_some() {
+            return Ok(());
+        }
+        let now = (self.now)();
+        let due = census.members.iter().filter(|member| member.standing == Standing::NeverJoined).map(|member| &member.instance).find(|instance| {
+            let rested = self.memory().attempts.get(&instance.id).is_none_or(|attempts| now >= attempts.not_before && attempts.refused.is_none());
+            rested && instance.lifecycle == Lifecycle::InService && !(instance.protected && self.settings.respect_protection)
+        });
+        if let Some(instance) = due
+            && self.terminate(&instance.id, Vacancy::Refill).await?
+        {
+            tracing::warn!("replacing {}, which never joined Nomad", instance.id);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,230 @@
+//! Whether one more allocation of a task group can go into a room.
+
+use std::{cell::RefCell, collections::HashMap, fmt};
+
+use tidewright_nomad::{Cluster, Constraint, Device, Group, GroupId, Job, JobKind, Node, Resources};
+use tidewright_sdk::Config;
+
+use super::{
+    constraint::{Rule, glob, is_unique, resolve},
+    room::Room,
+};
+
+/// Why an allocation cannot go into a room.
+#[derive(Clone, Copy, Debug)]
+pub enum Obstacle<'a> {
+    Datacenters(&'a [String]),
+    NodePool(&'a str),
+    Resource { name: &'static str, needs: u64, free: u64 },
+    Constraint(&'a Constraint),
+    Lacks(&'static str, &'a str),
+    Port(u16),
+    Device(&'a Device),
+    /// Not a proof that it does not fit: the model cannot tell.
+    Unjudged(&'static str, &'a str),
+}
+
+impl fmt::Display for Obstacle<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Datacenters(names) => write!(f, "it runs only in the datacenters {}", names.join(", ")),
+            Self::NodePool(name) => write!(f, "it runs only in the node pool {name}"),
+            Self::Resource { name, needs, free } => write!(f, "it needs {needs} {name} and {free} are free"),
+            Self::Constraint(Constraint { left, operator, right }) => {
+                write!(f, "its constraint `{}` is not met", format!("{left} {operator} {right}").trim())
+            }
+            Self::Lacks(what, name) => write!(f, "it needs the {what} {name}"),
+            Self::Port(port) => write!(f, "its static port {port} is taken"),
+            Self::Device(Device { name, count }) => write!(f, "it needs {count} of the device {name}"),
+            Self::Unjudged(what, name) => write!(f, "its {what} {name} cannot be judged"),
+        }
+    }
+}
+
+type Verdict<'a> = Result<(), Obstacle<'a>>;
+
+/// A `distinct_hosts` or `distinct_property` constraint.
+pub struct Spread<'a> {
+    constraint: &'a Constraint,
+    whole_job: bool,
+    limit: u32,
+    /// Allocations by the property's value.
+    used: HashMap<&'a str, u32>,
+}
+
+impl<'a> Spread<'a> {
+    pub fn is_by_host(&self) -> bool {
+        self.constraint.operator == "distinct_hosts"
+    }
+
+    pub fn covers(&self, ours: &GroupId, other: &GroupId) -> bool {
+        ours.job == other.job && (self.whole_job || ours.name == other.name)
+    }
+
+    pub fn value(&self, node: &'a Node) -> Option<&'a str> {
+        resolve(&self.constraint.left, node)
+    }
+
+    fn allows(&self, id: &GroupId, room: &Room<'a>) -> bool {
+        let here = || room.groups.iter().filter(|other| self.covers(id, other)).count() as u32;
+        match self.value(room.node) {
+            _ if self.is_by_host() => here() == 0,
+            Some(_) if is_unique(&self.constraint.left) => here() < self.limit,
+            Some(value) => self.used.get(value).copied().unwrap_or(0) < self.limit,
+            None => false,
+        }
+    }
+}
+
+pub struct Ask<'a> {
+    pub id: &'a GroupId,
+    job: &'a Job,
+    pub group: &'a Group,
+    rules: Vec<Rule<'a>>,
+    pub spreads: Vec<Spread<'a>>,
+    /// The verdict of the rules that are not about one node, for each computed class.
+    by_class: RefCell<Vec<Option<Verdict<'a>>>>,
+}
+
+impl<'a> Ask<'a> {
+    /// None if the job or the group is not known.
+    pub fn new(id: &'a GroupId, cluster: &'a Cluster) -> Option<Self> {
+        let job = cluster.job(&id.job)?;
+        let group = job.group(&id.name)?;
+        let mut ask = Self { id, job, group, rules: vec![], spreads: vec![], by_class: RefCell::default() };
+        for (constraint, whole_job) in job.constraints.iter().map(|c| (c, true)).chain(group.constraints.iter().map(|c| (c, false))) {
+            match constraint.operator.as_str() {
+                "distinct_hosts" if Config::parse_flag(&constraint.right) == Some(false) => {}
+                "distinct_hosts" | "distinct_property" => {
+                    ask.spreads.push(Spread { constraint, whole_job, limit: constraint.right.parse().unwrap_or(1), used: HashMap::new() });
+                }
+                _ => ask.rules.push(Rule::new(constraint)),
+            }
+        }
+        if !ask.spreads.is_empty() {
+            for alloc in cluster.allocs_of_job(&id.job).filter(|alloc| alloc.is_wanted()) {
+                cluster.node(&alloc.node).into_iter().for_each(|node| ask.tally(&alloc.group, node, 1));
+            }
+        }
+        Some(ask)
+    }
+
+    /// Notes that an allocation of `group` has come to (1) or left (-1) a node.
+    pub fn tally(&mut self, group: &GroupId, node: &'a Node, change: i32) {
+        for spread in self.spreads.iter_mut().filter(|spread| spread.covers(self.id, group)) {
+            if let Some(value) = spread.value(node) {
+                let used = spread.used.entry(value).or_default();
+                *used = used.saturating_add_signed(change);
+            }
+        }
+    }
+
+    /// The part of the verdict that needs no node. A key that is None could be anything.
+    pub fn may_run_in(&self, datacenter: Option<&str>, node_pool: Option<&str>) -> Verdict<'a> {
+        let wanted_pool = if self.job.node_pool.is_empty() { "default" } else { &self.job.node_pool };
+        if datacenter.is_some_and(|name| !self.job.datacenters.iter().any(|pattern| glob(pattern, name))) {
+            Err(Obstacle::Datacenters(&self.job.datacenters))
+        } else if wanted_pool != "all" && node_pool.is_some_and(|name| name != wanted_pool) {
+            Err(Obstacle::NodePool(wanted_pool))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A constraint on `${node.class}` that no node of the class can meet.
+    pub fn may_run_on_class(&self, class: &str) -> Verdict<'a> {
+        let node = Node { class: class.into(), ..Node::default() };
+        let fails = |rule: &&Rule| rule.constraint.left == "${node.class}" && !rule.constraint.right.starts_with("${") && rule.holds(&node) == Some(false);
+        self.rules.iter().find(fails).map_or(Ok(()), |rule| Err(Obstacle::Constraint(rule.constraint)))
+    }
+
+    /// `Unjudged` comes only when nothing else is in the way.
+    pub fn fits(&self, room: &Room<'a>) -> Verdict<'a> {
+        let size = room.size_of(self.group);
+        if !room.free.covers(size) {
+            let parts = Resources::NAMES.into_iter().zip(size.parts().into_iter().zip(room.free.parts()));
+            return parts.filter(|(_, (needs, free))| needs > free).map(|(name, (needs, free))| Err(Obstacle::Resource { name, needs, free })).collect();
+        }
+        let mut unjudged = Ok(());
+        let mut defer = |verdict| match verdict {
+            Err(Obstacle::Unjudged(..)) => {
+                unjudged = verdict;
+                Ok(())
+            }
+            certain => certain,
+        };
+        defer(self.class_verdict(room))?;
+        defer(self.rules_verdict(room, true))?;
+        self.host_has_the_means(room)?;
+        if let Some(spread) = self.spreads.iter().find(|spread| !spread.allows(self.id, room)) {
+            return Err(Obstacle::Constraint(spread.constraint));
+        }
+        unjudged.and(self.beyond_the_model())
+    }
+
+    fn class_verdict(&self, room: &Room) -> Verdict<'a> {
+        let judge = || self.may_run_in(Some(&room.node.datacenter), Some(&room.node.pool)).and_then(|()| self.rules_verdict(room, false));
+        let Some(class) = room.class else { return judge() };
+        let mut known = self.by_class.borrow_mut();
+        if known.len() <= class {
+            known.resize(class + 1, None);
+        }
+        *known[class].get_or_insert_with(judge)
+    }
+
+    fn rules_verdict(&self, room: &Room, about_one_node: bool) -> Verdict<'a> {
+        let mut verdict = Ok(());
+        for rule in self.rules.iter().filter(|rule| rule.is_about_one_node() == about_one_node) {
+            match if about_one_node && room.is_new { rule.holds_on_new(room.node) } else { rule.holds(room.node) } {
+                Some(true) => {}
+                Some(false) => return Err(Obstacle::Constraint(rule.constraint)),
+                None => verdict = Err(Obstacle::Unjudged("constraint on", &rule.constraint.left)),
+            }
+        }
+        verdict
+    }
+
+    fn host_has_the_means(&self, room: &Room) -> Verdict<'a> {
+        let (group, node) = (self.group, room.node);
+        let lacks = |what, wanted: &'a [String], has: &[String]| wanted.iter().find(|name| !has.contains(name)).map(|name| Obstacle::Lacks(what, name));
+        let mut volumes = group.volumes.iter().filter(|volume| volume.r#type == "host" && !volume.per_alloc);
+        let obstacle = lacks("driver", &group.drivers, &node.drivers)
+            .or_else(|| lacks("network mode", group.network_mode.as_slice(), &node.network_modes))
+            .or_else(|| lacks("host network", &group.host_networks, &node.host_networks))
+            .or_else(|| room.taken_port(group).map(Obstacle::Port))
+            .or_else(|| room.missing_device(group).map(Obstacle::Device))
+            .or_else(|| {
+                let missing = volumes.find(|wanted| !node.host_volumes.iter().any(|(name, read_only)| *name == wanted.source && (wanted.read_only || !read_only)));
+                missing.map(|volume| Obstacle::Lacks("host volume", &volume.source))
+            });
+        obstacle.map_or(Ok(()), Err)
+    }
+
+    fn beyond_the_model(&self) -> Verdict<'a> {
+        if let Some(volume) = self.group.volumes.iter().find(|volume| volume.r#type != "host" || volume.per_alloc || volume.sticky) {
+            Err(Obstacle::Unjudged("volume", &volume.source))
+        } else if self.group.has_device_constraints {
+            Err(Obstacle::Unjudged("device", "constraint"))
+        } else if self.group.wants_numa {
+            Err(Obstacle::Unjudged("NUMA", "affinity"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// Each group that waits for room, and for how many allocations. An evaluation stays blocked for a moment after its
+/// work is placed, so its number is capped by what the group is really short of. System jobs wait for no new node.
+pub fn blocked_groups(cluster: &Cluster) -> Vec<(GroupId, u32)> {
+    let mut waiting = std::collections::BTreeMap::new();
+    for evaluation in cluster.blocked() {
+        let job = cluster.job(&evaluation.job).filter(|job| !job.stop && matches!(job.kind, JobKind::Service | JobKind::Batch));
+        for (group, unplaced) in evaluation.groups.iter().filter_map(|(name, unplaced)| Some((job?.group(name)?, *unplaced))) {
+            let id = GroupId { job: evaluation.job.clone(), name: group.name.clone() };
+            let live = cluster.allocs_of(&id).filter(|alloc| alloc.is_wanted()).count() as u32;
+            let short = unplaced.min(group.count.saturating_sub(live));
+            waiting.entry(id).and_modify(|known: &mut u32| *known = short.max(*known)).or_insert(short);
+        }
+    }
+    waiting.into_iter().filter(|(_, count)| *count > 0).collect()
+}

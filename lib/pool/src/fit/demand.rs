@@ -1,0 +1,237 @@
+//! How many nodes a pool needs: more for blocked work that a new node could run, fewer when nodes could be emptied.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use tidewright_nomad::{Alloc, Cluster, GroupId, Node, Resources};
+use tidewright_sdk::duration::between;
+
+use super::{
+    ask::{Ask, Obstacle, blocked_groups},
+    drain::DrainCheck,
+    room::Room,
+};
+use crate::{Pool, select::cost_to_move};
+
+const MOST_SHAPES: usize = 16;
+const MOST_NOTES: usize = 12;
+/// How long the scheduler gets to use a node that was bought on trial.
+const TRIAL: Duration = Duration::from_secs(30);
+
+/// What a pool's blocked work asks of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Demand {
+    pub serving: u32,
+    /// The blocked allocations that this pool could run, and what they would take.
+    pub blocked: u32,
+    pub blocked_size: Resources,
+    pub new_nodes: u32,
+    /// What a new node would have, if that is known.
+    pub node_size: Option<Resources>,
+    pub notes: Vec<String>,
+}
+
+/// A node that a new one would be like, and the system allocations that it would get.
+struct Shape {
+    node: Node,
+    system: Vec<Alloc>,
+}
+
+impl Shape {
+    fn room(&self) -> Room<'_> {
+        Room::new(&self.node, self.system.iter())
+    }
+}
+
+/// One node, bought for work that the model cannot judge.
+#[derive(Clone, Copy)]
+struct Trial {
+    /// The job's modify index and the group's live allocations. If the job changes or some of it places, it may try again.
+    work: (u64, usize),
+    /// The number of serving nodes, and the highest create index among them, when it began.
+    pool: (usize, u64),
+    arrived: Option<Timestamp>,
+}
+
+/// One pool's memory: the last shapes that it had, and what it has tried.
+#[derive(Default)]
+pub struct Planner {
+    /// Newest first.
+    shapes: Vec<Shape>,
+    trials: HashMap<GroupId, Trial>,
+}
+
+enum Prospect {
+    Sure,
+    Doubtful(String),
+    None(String),
+}
+
+impl Planner {
+    /// The serving nodes plus those that blocked work needs; with no such work, less those that could be emptied.
+    pub fn required_nodes(&mut self, pool: &Pool, cluster: &Cluster, now: Timestamp) -> (u32, Vec<String>) {
+        let Demand { serving, blocked, new_nodes, mut notes, .. } = self.demand(pool, cluster, now);
+        if blocked > 0 {
+            return (serving + new_nodes, notes);
+        }
+        let (spare, obstacle) = spare_nodes(pool, cluster);
+        notes.insert(0, format!("{spare} of {serving} serving nodes could be emptied"));
+        notes.extend(obstacle);
+        (serving - spare, notes)
+    }
+
+    pub fn demand(&mut self, pool: &Pool, cluster: &Cluster, now: Timestamp) -> Demand {
+        self.learn_shapes(pool, cluster);
+        let serving: Vec<&Node> = pool.nodes(cluster).filter(|node| node.is_serving()).collect();
+        let pool_now = (serving.len(), serving.iter().map(|node| node.create_index).max().unwrap_or(0));
+        let mut demand = Demand { serving: serving.len() as u32, node_size: self.shapes.first().map(|shape| shape.node.capacity), ..Demand::default() };
+        let (blocked, mut old_trials) = (blocked_groups(cluster), std::mem::take(&mut self.trials));
+        let (mut sure, mut trial_nodes, mut trials) = (Vec::new(), 0, HashMap::new());
+
+        for (ask, count) in blocked.iter().filter_map(|(id, count)| Some((Ask::new(id, cluster)?, *count))) {
+            let waiting = format!("{count} of {} blocked", ask.id);
+            match self.prospect(pool, &ask) {
+                Prospect::Sure => sure.push((ask, count)),
+                Prospect::None(why) => demand.notes.push(format!("{waiting}, and no new node could run it: {why}")),
+                Prospect::Doubtful(why) => {
+                    let live = cluster.allocs_of(ask.id).filter(|alloc| alloc.is_wanted()).count();
+                    let work = (cluster.job(&ask.id.job).map_or(0, |job| job.job_modify_index), live);
+                    let same_work = |trial: &Trial| trial.work.0 == work.0 && trial.work.1 >= live;
+                    let mut trial = old_trials.remove(ask.id).filter(same_work).unwrap_or(Trial { work, pool: pool_now, arrived: None });
+                    if pool_now.0 > trial.pool.0 || pool_now.1 > trial.pool.1 {
+                        trial.arrived.get_or_insert(now);
+                    }
+                    if trial.arrived.is_some_and(|arrived| between(arrived, now) > TRIAL) {
+                        demand.notes.push(format!("{waiting}, and a new node did not help: {why}"));
+                    } else {
+                        trial_nodes |= u32::from(trial.arrived.is_none());
+                        demand.add(&ask, 1);
+                        demand.notes.push(format!("{waiting}; trying one node, since {why}"));
+                    }
+                    trials.insert(ask.id.clone(), trial);
+                }
+            }
+        }
+        if let Some(shape) = self.shapes.first().filter(|_| !sure.is_empty()) {
+            demand.pack(sure, Room::of(serving.into_iter(), cluster, Alloc::is_wanted), shape);
+        }
+        demand.new_nodes = demand.new_nodes.max(trial_nodes);
+        if let Some(more) = demand.notes.len().checked_sub(MOST_NOTES).filter(|more| *more > 0) {
+            demand.notes.truncate(MOST_NOTES);
+            demand.notes.push(format!("and {more} more blocked groups"));
+        }
+        self.trials = trials;
+        demand
+    }
+
+    fn learn_shapes(&mut self, pool: &Pool, cluster: &Cluster) {
+        let any_serving = pool.nodes(cluster).any(Node::is_serving);
+        if !any_serving && !self.shapes.is_empty() {
+            return;
+        }
+        let system_of = |node: &Node| cluster.allocs_on(&node.id).filter(|alloc| alloc.is_system() && alloc.is_wanted());
+        // For each kind of node: the newest's index, and the one with most system jobs, since a new one has none yet.
+        let mut kinds: BTreeMap<_, (u64, usize, &Node)> = BTreeMap::new();
+        for node in pool.nodes(cluster).filter(|node| node.is_serving() || !any_serving) {
+            let system = system_of(node).count();
+            let kind = kinds.entry((&node.computed_class, node.capacity.cpu, node.capacity.memory)).or_insert((0, system, node));
+            *kind = if (system, node.create_index) > (kind.1, kind.2.create_index) { (kind.0, system, node) } else { *kind };
+            kind.0 = kind.0.max(node.create_index);
+        }
+        let mut kinds: Vec<_> = kinds.into_values().collect();
+        kinds.sort_by_key(|(newest, ..)| Reverse(*newest));
+        let shape = |(_, _, node): (u64, usize, &Node)| Shape { node: node.clone(), system: system_of(node).cloned().collect() };
+        self.shapes = kinds.into_iter().take(MOST_SHAPES).map(shape).collect();
+    }
+
+    fn prospect<'a>(&'a self, pool: &Pool, ask: &Ask<'a>) -> Prospect {
+        let Some((newest, older)) = self.shapes.split_first() else {
+            let by_class = pool.class.as_deref().map_or(Ok(()), |class| ask.may_run_on_class(class));
+            return match ask.may_run_in(pool.datacenter.as_deref(), pool.node_pool.as_deref()).and(by_class) {
+                Ok(()) => Prospect::Doubtful("no node of this pool has been seen yet".into()),
+                Err(obstacle) => Prospect::None(obstacle.to_string()),
+            };
+        };
+        match ask.fits(&newest.room()) {
+            Ok(()) => Prospect::Sure,
+            Err(obstacle @ Obstacle::Unjudged(..)) => Prospect::Doubtful(obstacle.to_string()),
+            Err(_) if older.iter().any(|shape| matches!(ask.fits(&shape.room()), Ok(()) | Err(Obstacle::Unjudged(..)))) => {
+                Prospect::Doubtful("only some of the pool's kinds of node could run it".into())
+            }
+            Err(obstacle) => Prospect::None(obstacle.to_string()),
+        }
+    }
+}
+
+impl Demand {
+    fn add(&mut self, ask: &Ask, count: u32) {
+        self.blocked += count;
+        self.blocked_size = self.blocked_size + ask.group.ask.times(count.into());
+    }
+
+    /// First fit, largest first: into the real rooms, then into as many new ones as it takes.
+    fn pack<'a>(&mut self, mut asks: Vec<(Ask<'a>, u32)>, mut rooms: Vec<Room<'a>>, shape: &'a Shape) {
+        let share = |ask: &Ask| {
+            let parts = ask.group.ask.parts().into_iter().zip(shape.node.capacity.parts());
+            parts.map(|(needs, has)| needs.saturating_mul(1000) / has.max(1)).max()
+        };
+        asks.sort_by_cached_key(|(ask, _)| Reverse(share(ask)));
+        let (real, mut spread_over) = (rooms.len(), Vec::new());
+        for (mut ask, count) in asks {
+            if !ask.spreads.is_empty() {
+                spread_over.iter().for_each(|(group, node)| ask.tally(group, node, 1));
+            }
+            let (mut index, mut placed) = (0, 0);
+            while placed < count {
+                if index == rooms.len() {
+                    if ask.fits(&shape.room()).is_err() {
+                        break;
+                    }
+                    rooms.push(shape.room());
+                }
+                let room = &mut rooms[index];
+                if !room.free.covers(ask.group.ask) || ask.fits(room).is_err() {
+                    index += 1;
+                    continue;
+                }
+                room.place(ask.id, ask.group);
+                placed += 1;
+                if !ask.spreads.is_empty() {
+                    ask.tally(ask.id, room.node, 1);
+                    spread_over.push((ask.id, room.node));
+                }
+            }
+            self.add(&ask, placed);
+        }
+        self.new_nodes = (rooms.len() - real) as u32;
+        self.notes.insert(0, format!("{} blocked allocations need {} new nodes", self.blocked, self.new_nodes));
+    }
+}
+
+/// How many serving nodes could be emptied, cheapest first, and why the next could not.
+fn spare_nodes(pool: &Pool, cluster: &Cluster) -> (u32, Option<String>) {
+    let mut nodes: Vec<_> = pool.nodes(cluster).filter(|node| node.is_serving()).map(|node| (cost_to_move(cluster, node), node)).collect();
+    nodes.sort_by_key(|(cost, _)| *cost);
+    DrainCheck::with(pool, cluster, |mut check| {
+        let (mut spare, mut obstacle) = (0, None);
+        for ([batch, ..], node) in nodes {
+            let verdict = match batch {
+                0 if crate::select::is_protected(node) => Err("it is protected".into()),
+                0 => check.remove(&node.id),
+                _ => Err("batch work runs there".into()),
+            };
+            match verdict {
+                Ok(()) => spare += 1,
+                Err(why) => drop(obstacle.get_or_insert_with(|| format!("{} stays: {why}", node.name))),
+            }
+            if check.is_exhausted() {
+                break;
+            }
+        }
+        (spare, obstacle)
+    })
+}

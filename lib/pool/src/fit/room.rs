@@ -1,0 +1,80 @@
+//! What is still free on a node, real or yet to be launched.
+
+use std::collections::HashMap;
+
+use tidewright_nomad::{Alloc, Cluster, Device, Group, GroupId, Node, Resources};
+
+pub struct Room<'a> {
+    pub node: &'a Node,
+    /// A node that would be launched; `node` is then only its likeness.
+    pub is_new: bool,
+    /// Numbers the computed classes of real nodes from 0.
+    pub class: Option<usize>,
+    pub free: Resources,
+    ports: Vec<u16>,
+    devices: Vec<Device>,
+    /// The groups that run here, or that the model has put here.
+    pub groups: Vec<&'a GroupId>,
+}
+
+impl<'a> Room<'a> {
+    pub fn new(node: &'a Node, allocs: impl Iterator<Item = &'a Alloc>) -> Self {
+        let mut room = Self { node, is_new: true, class: None, free: node.capacity, ports: vec![], devices: node.devices.clone(), groups: vec![] };
+        for alloc in allocs {
+            room.free = room.free.less(alloc.resources);
+            room.ports.extend(&alloc.ports);
+            take_devices(&mut room.devices, &alloc.devices);
+            room.groups.push(&alloc.group);
+        }
+        room
+    }
+
+    /// The rooms of real nodes, with the allocations that `counts` accepts.
+    pub fn of(nodes: impl Iterator<Item = &'a Node>, cluster: &'a Cluster, counts: impl Fn(&Alloc) -> bool) -> Vec<Self> {
+        let mut classes = HashMap::new();
+        let room = |node: &'a Node| {
+            let next = classes.len();
+            let class = (!node.computed_class.is_empty()).then(|| *classes.entry(&node.computed_class).or_insert(next));
+            Self { is_new: false, class, ..Self::new(node, cluster.allocs_on(&node.id).filter(|alloc| counts(alloc))) }
+        };
+        nodes.map(room).collect()
+    }
+
+    /// What the group takes on this node. A reserved core takes its MHz with it.
+    pub fn size_of(&self, group: &Group) -> Resources {
+        size(group, self.node.mhz_per_core)
+    }
+
+    pub fn taken_port(&self, group: &Group) -> Option<u16> {
+        let taken = |port: &u16| self.ports.contains(port) || self.node.reserved_ports.iter().any(|range| range.contains(port));
+        group.static_ports.iter().copied().find(taken)
+    }
+
+    pub fn missing_device<'g>(&self, group: &'g Group) -> Option<&'g Device> {
+        if group.devices.is_empty() { None } else { take_devices(&mut self.devices.clone(), &group.devices) }
+    }
+
+    pub fn place(&mut self, id: &'a GroupId, group: &Group) {
+        self.free = self.free.less(self.size_of(group));
+        self.ports.extend(&group.static_ports);
+        take_devices(&mut self.devices, &group.devices);
+        self.groups.push(id);
+    }
+}
+
+pub fn size(group: &Group, mhz_per_core: u64) -> Resources {
+    group.ask + Resources { cpu: group.ask.cores.saturating_mul(mhz_per_core), ..Resources::default() }
+}
+
+/// Takes each ask from one kind of device. Returns the first that cannot be met.
+fn take_devices<'g>(free: &mut [Device], asks: &'g [Device]) -> Option<&'g Device> {
+    let is_kind = |device: &Device, name: &str| match name.matches('/').count() {
+        0 => device.name.split('/').nth(1) == Some(name),
+        1 => device.name.strip_prefix(name).is_some_and(|model| model.starts_with('/')),
+        _ => device.name == name,
+    };
+    asks.iter().find(|ask| {
+        let found = free.iter_mut().find(|device| device.count >= ask.count && is_kind(device, &ask.name));
+        found.map(|device| device.count -= ask.count).is_none()
+    })
+}

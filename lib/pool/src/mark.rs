@@ -1,0 +1,104 @@
+//! The record of a retirement: the `Meta` of its own drain. It needs no disk, and any machine can read it.
+//!
+//! The meta outlives the drain, so a mark counts only while the node's events show that nobody else has touched it.
+
+use std::collections::BTreeMap;
+
+use tidewright_nomad::{DrainStatus, Node, NodeEvent};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Mark {
+    pub group: String,
+    pub instance: String,
+    /// The node's modify index when we last saw it serving. Later events must all be ours.
+    pub after: u64,
+    pub purge: bool,
+    pub ignore_system_jobs: bool,
+    /// Chosen because it was empty: if work turns up, it is taken back.
+    pub only_if_empty: bool,
+    /// We have cancelled the drain, and must still make the node eligible.
+    pub returning: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Claim {
+    Ours(Mark),
+    /// Marked by us and ineligible, but someone may have taken it over.
+    InDoubt,
+    NotOurs,
+}
+
+impl Mark {
+    pub fn to_meta(&self) -> BTreeMap<String, String> {
+        let fields = [
+            ("group", self.group.clone()),
+            ("instance", self.instance.clone()),
+            ("after", self.after.to_string()),
+            ("purge", self.purge.to_string()),
+            ("ignore_system_jobs", self.ignore_system_jobs.to_string()),
+            ("only_if_empty", self.only_if_empty.to_string()),
+            ("returning", self.returning.to_string()),
+        ];
+        fields.into_iter().map(|(key, value)| (format!("tidewright.{key}"), value)).chain([("drained_by".into(), "tidewright".into())]).collect()
+    }
+
+    /// The mark on an ineligible node, whether or not it still counts.
+    pub fn on(node: &Node) -> Option<Self> {
+        let meta = &node.last_drain.as_ref().filter(|_| node.ineligible)?.meta;
+        let field = |key| meta.get(&format!("tidewright.{key}"));
+        let flag = |key| field(key).is_some_and(|value| value == "true");
+        Some(Self {
+            group: field("group")?.clone(),
+            instance: field("instance")?.clone(),
+            after: field("after")?.parse().ok()?,
+            purge: flag("purge"),
+            ignore_system_jobs: flag("ignore_system_jobs"),
+            only_if_empty: flag("only_if_empty"),
+            returning: flag("returning"),
+        })
+    }
+}
+
+/// Whether the node is being retired from `group` by us.
+pub fn claim(node: &Node, group: &str) -> Claim {
+    use NodeEvent::{DrainComplete, DrainDisabled, DrainSet};
+
+    let (Some(mark), Some(drain)) = (Mark::on(node).filter(|mark| mark.group == group), &node.last_drain) else { return Claim::NotOurs };
+    let since: Vec<NodeEvent> = node.events.iter().filter(|(index, _)| *index > mark.after).map(|(_, event)| *event).collect();
+    let untouched = match (drain.status, mark.returning) {
+        (DrainStatus::Draining, false) => since == [DrainSet],
+        (DrainStatus::Complete, false) => since == [DrainSet, DrainComplete],
+        (DrainStatus::Canceled, true) => since == [DrainSet, DrainDisabled],
+        (DrainStatus::Canceled, false) => return Claim::NotOurs,
+        (DrainStatus::Draining | DrainStatus::Complete, true) => false,
+    };
+    // Nomad drops old events. Once it has dropped the start of our drain, nothing above matches.
+    if untouched {
+        Claim::Ours(mark)
+    } else {
+        Claim::InDoubt
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tidewright_nomad::{LastDrain, NodeEvent::*};
+
+    use super::*;
+
+    fn claim_of(status: DrainStatus, events: &[NodeEvent]) -> Claim {
+        let meta = Mark { group: "g".into(), after: 10, ..Mark::default() }.to_meta();
+        let events = [(3, Changed)].into_iter().chain((11..).zip(events.iter().copied())).collect();
+        claim(&Node { ineligible: true, last_drain: Some(LastDrain { status, meta, ..LastDrain::default() }), events, ..Node::default() }, "g")
+    }
+
+    #[test]
+    fn an_old_mark_does_not_condemn_a_node_that_an_operator_cordons() {
+        assert!(matches!(claim_of(DrainStatus::Complete, &[DrainSet, DrainComplete]), Claim::Ours(_)));
+        assert_eq!(claim_of(DrainStatus::Complete, &[DrainSet, DrainComplete, Changed]), Claim::InDoubt);
+        assert_eq!(claim_of(DrainStatus::Draining, &[DrainSet, Changed]), Claim::InDoubt);
+        assert_eq!(claim_of(DrainStatus::Draining, &[Changed, DrainSet]), Claim::InDoubt);
+        assert_eq!(claim_of(DrainStatus::Complete, &[]), Claim::InDoubt);
+        assert_eq!(claim_of(DrainStatus::Canceled, &[DrainSet, DrainDisabled]), Claim::NotOurs);
+    }
+}

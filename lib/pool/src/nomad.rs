@@ -1,0 +1,98 @@
+//! What a pool needs from Nomad, and the real thing.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+use tidewright_nomad::{Alloc, Cluster, Error, JobId, Node, Sight, View};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Drain {
+    /// Zero for none.
+    pub deadline: Duration,
+    pub ignore_system_jobs: bool,
+}
+
+/// After a write, `read` shows its effect, or the write's error is returned.
+pub trait Nomad: Send + Sync {
+    /// The watched state, which may lag.
+    fn read<T: Send>(&self, look: impl FnOnce(&Cluster) -> T + Send) -> impl Future<Output = Result<T, Error>> + Send;
+
+    /// Brings the watched nodes up to date.
+    fn sync_nodes(&self) -> impl Future<Output = Result<(), Error>> + Send;
+
+    fn load_jobs(&self, jobs: BTreeSet<JobId>) -> impl Future<Output = Result<(), Error>> + Send;
+
+    /// A fresh read.
+    fn node(&self, id: &str) -> impl Future<Output = Result<Option<Node>, Error>> + Send;
+
+    /// A fresh read.
+    fn allocs(&self, node: &str) -> impl Future<Output = Result<Vec<Alloc>, Error>> + Send;
+
+    fn sight(&self) -> impl Future<Output = Result<Sight, Error>> + Send;
+
+    /// The node that this process runs on, if it runs in this cluster.
+    fn own_node(&self) -> impl Future<Output = Result<Option<String>, Error>> + Send;
+
+    /// Starts a drain, or with None ends one. Either way the node is left ineligible.
+    fn drain(&self, node: &str, drain: Option<Drain>, meta: BTreeMap<String, String>) -> impl Future<Output = Result<(), Error>> + Send;
+
+    fn make_eligible(&self, node: &str) -> impl Future<Output = Result<(), Error>> + Send;
+
+    fn purge(&self, node: &str) -> impl Future<Output = Result<(), Error>> + Send;
+}
+
+async fn write(view: &View, node: &str, what: &str, body: Value) -> Result<(), Error> {
+    let written = view.client().put::<Value>(&["node", node, what], &[], &body).await;
+    // Also after an error, since only the reply may have been lost.
+    let seen = view.refresh_node(node).await;
+    written.and(seen).map(drop)
+}
+
+impl Nomad for View {
+    async fn read<T: Send>(&self, look: impl FnOnce(&Cluster) -> T + Send) -> Result<T, Error> {
+        View::read(self, look).await
+    }
+
+    async fn sync_nodes(&self) -> Result<(), Error> {
+        View::sync_nodes(self).await
+    }
+
+    async fn load_jobs(&self, jobs: BTreeSet<JobId>) -> Result<(), Error> {
+        View::load_jobs(self, jobs).await
+    }
+
+    async fn node(&self, id: &str) -> Result<Option<Node>, Error> {
+        self.refresh_node(id).await
+    }
+
+    async fn allocs(&self, node: &str) -> Result<Vec<Alloc>, Error> {
+        Ok(self.client().get::<Option<_>>(&["node", node, "allocations"], &[("namespace", "*")]).await?.unwrap_or_default())
+    }
+
+    async fn sight(&self) -> Result<Sight, Error> {
+        self.client().sight().await
+    }
+
+    async fn own_node(&self) -> Result<Option<String>, Error> {
+        let Some(id) = std::env::var("NOMAD_ALLOC_ID").ok().filter(|id| !id.is_empty()) else { return Ok(None) };
+        let namespace = std::env::var("NOMAD_NAMESPACE").unwrap_or_default();
+        let own: Option<Alloc> = self.client().find(&["allocation", &id], &[("namespace", &namespace)]).await?;
+        Ok(own.map(|alloc| alloc.node.to_string()))
+    }
+
+    async fn drain(&self, node: &str, drain: Option<Drain>, meta: BTreeMap<String, String>) -> Result<(), Error> {
+        let spec = drain.map(|drain| json!({ "Deadline": drain.deadline.as_nanos() as u64, "IgnoreSystemJobs": drain.ignore_system_jobs }));
+        write(self, node, "drain", json!({ "NodeID": node, "DrainSpec": spec, "MarkEligible": false, "Meta": meta })).await
+    }
+
+    async fn make_eligible(&self, node: &str) -> Result<(), Error> {
+        write(self, node, "eligibility", json!({ "NodeID": node, "Eligibility": "eligible" })).await
+    }
+
+    async fn purge(&self, node: &str) -> Result<(), Error> {
+        write(self, node, "purge", json!({})).await
+    }
+}

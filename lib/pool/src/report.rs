@@ -1,0 +1,141 @@
+//! A census, as the status that the agent shows to people.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use tidewright_nomad::{Cluster, Node, NodeStatus};
+use tidewright_sdk::{
+    duration::{self, between},
+    target::{self, Status},
+};
+
+use crate::{
+    Activities, Memory, Settings,
+    census::{Census, Member, Role, Standing},
+    mark::Mark,
+    retirement::{Retirement, Stage},
+};
+
+/// The first three, and the number of the rest.
+pub fn some_of(items: &[String], separator: &str) -> String {
+    match items.split_at_checked(3) {
+        Some((first, rest @ [_, ..])) => format!("{}{separator}and {} more", first.join(separator), rest.len()),
+        _ => items.join(separator),
+    }
+}
+
+pub fn status(census: &Census, cluster: &Cluster, activities: &Activities, settings: &Settings, memory: &Memory, now: Timestamp) -> Status {
+    let our_drains = cluster.nodes().filter(|node| Mark::on(node).is_some_and(|mark| mark.group == census.group.id));
+    Status {
+        not_ready: not_ready(census, cluster, activities, settings),
+        serving: census.number(Role::Serving),
+        starting: census.number(Role::Starting),
+        leaving: census.number(Role::Leaving),
+        last_event: our_drains.filter_map(|node| drain_start(node)).chain(activities.last_event).max(),
+        retirements: census.retirements.iter().map(retirement).collect(),
+        warnings: warnings(census, activities, settings, memory, now),
+        ..Status::default()
+    }
+}
+
+fn not_ready(census: &Census, cluster: &Cluster, activities: &Activities, settings: &Settings) -> Option<String> {
+    let strict = settings.strict;
+    let unsettled = |node: &&Node| (strict.draining && node.draining) || (strict.initializing && node.status == NodeStatus::Initializing);
+    let node = settings.pool.nodes(cluster).find(unsettled).map(|node| format!("{} is draining or initializing", node.name));
+    let activity = activities.unfinished.first().filter(|_| strict.activities).map(|what| format!("\"{what}\" is unfinished"));
+    census.group.unusable.clone().or(node.or(activity).map(|why| format!("{why}, and node_readiness is \"strict\"")))
+}
+
+fn drain_start(node: &Node) -> Option<Timestamp> {
+    node.last_drain.as_ref()?.started_at.parse().ok()
+}
+
+fn retirement(retirement: &Retirement) -> target::Retirement {
+    let state = match retirement.stage {
+        Stage::Draining => "draining",
+        Stage::Empty => "empty",
+        Stage::Terminating => "terminating",
+        Stage::Gone => "gone",
+        Stage::Returning => "returning",
+    };
+    target::Retirement {
+        node: retirement.node.id.clone(),
+        instance: retirement.mark.instance.clone(),
+        state: state.into(),
+        waiting_for: retirement.waiting_for.clone(),
+        since: drain_start(&retirement.node),
+        deadline: retirement.node.drain_deadline.parse().ok(),
+    }
+}
+
+fn why(member: &Member, settings: &Settings) -> String {
+    let timeout = duration::format(settings.join_timeout);
+    match member.standing {
+        Standing::Serving => String::new(),
+        Standing::NotJoined => "has not joined Nomad yet".into(),
+        Standing::NeverJoined => format!("has not joined Nomad in {timeout}"),
+        Standing::Initializing => "its node is initializing".into(),
+        Standing::Down => "its node is down".into(),
+        Standing::OutsidePool => member.node.as_ref().and_then(|node| mismatch(node, settings)).unwrap_or_default(),
+        Standing::Retiring => "we are retiring it".into(),
+        Standing::InDoubt => "we drained its node, but someone may have taken it over; make it eligible or terminate it".into(),
+        Standing::Cordoned => "someone else drained or cordoned its node".into(),
+        Standing::LongDown => format!("its node has been down for over {timeout}"),
+        Standing::Terminating => "it is being terminated".into(),
+        Standing::SetAside => "it is on standby or being detached".into(),
+    }
+}
+
+fn mismatch(node: &Node, settings: &Settings) -> Option<String> {
+    settings.pool.mismatch(node).map(|(key, wanted, has)| format!("its node's {key} is {has:?}, not {wanted:?}"))
+}
+
+fn warnings(census: &Census, activities: &Activities, settings: &Settings, memory: &Memory, now: Timestamp) -> Vec<String> {
+    let mut warnings = Vec::new();
+    warnings.extend(activities.launch_failure.as_ref().filter(|_| census.unfilled > 0).map(|why| format!("{} launches are unfilled: {why}", census.unfilled)));
+    for standing in [Standing::NeverJoined, Standing::OutsidePool, Standing::InDoubt, Standing::LongDown] {
+        let members: Vec<_> = census.members.iter().filter(|member| member.standing == standing).collect();
+        let ids: Vec<_> = members.iter().map(|member| member.instance.id.clone()).collect();
+        warnings.extend(members.first().map(|member| format!("{}: {}", some_of(&ids, ", "), why(member, settings))));
+    }
+    for Retirement { mark: Mark { instance, .. }, .. } in &census.retirements {
+        let Some(attempts) = memory.attempts.get(instance) else { continue };
+        let error = attempts.last_error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+        match settings.patience.filter(|patience| between(attempts.first, now) > *patience) {
+            Some(patience) => warnings.push(format!(
+                "retry_attempts ran out: {instance} is still in the group after {}, and is still being retired{error}",
+                duration::format(patience)
+            )),
+            None => warnings.extend(attempts.last_error.as_ref().map(|_| format!("terminating {instance} will be tried again{error}"))),
+        }
+    }
+    warnings.extend(memory.recent_refusal(now).map(|why| format!("a node was taken back because its termination was refused: {why}")));
+    warnings.extend(memory.trouble.as_ref().map(|why| format!("retirements are waiting: {why}")));
+    warnings.extend(census.outage());
+    warnings.extend(census.group.warnings.iter().cloned());
+    warnings
+}
+
+/// Every instance of the group, and then every other live node with the reason that it is left out.
+pub fn members(census: &Census, cluster: &Cluster, attribute: &str, settings: &Settings) -> Vec<target::Member> {
+    let own = census.members.iter().map(|member| target::Member {
+        node: member.node.as_ref().map(|node| node.id.clone()).unwrap_or_default(),
+        instance: member.instance.id.clone(),
+        state: match member.standing.role() {
+            Role::Serving => "serving",
+            Role::Starting => "starting",
+            Role::Leaving => "leaving",
+            Role::LeftOut => "left_out",
+        }
+        .into(),
+        why: why(member, settings),
+    });
+    let matched: HashSet<&str> = census.members.iter().filter_map(|member| Some(member.node.as_ref()?.id.as_str())).collect();
+    let others = cluster.nodes().filter(|node| node.status != NodeStatus::Down && !matched.contains(node.id.as_str())).map(|node| {
+        let instance = node.attributes.get(attribute);
+        let stranger = || if instance.is_some() { format!("its instance is not in {}", settings.group) } else { format!("it has no attribute {attribute}") };
+        let why = mismatch(node, settings).unwrap_or_else(stranger);
+        target::Member { node: node.id.clone(), instance: instance.unwrap_or_default().into(), state: "left_out".into(), why }
+    });
+    own.chain(others).collect()
+}

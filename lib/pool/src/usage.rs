@@ -1,0 +1,28 @@
+//! How full a pool is.
+
+use tidewright_nomad::{Cluster, NodeStatus, Resources};
+
+use crate::Pool;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub serving: u32,
+    /// Of the serving nodes only.
+    pub capacity: Resources,
+    /// What runs on them, plus the services that must move off leaving nodes.
+    pub allocated: Resources,
+}
+
+pub fn usage(pool: &Pool, cluster: &Cluster) -> Usage {
+    let mut usage = Usage::default();
+    for node in pool.nodes(cluster).filter(|node| node.status == NodeStatus::Ready) {
+        let serving = node.is_serving();
+        if serving {
+            usage.serving += 1;
+            usage.capacity = usage.capacity + node.capacity;
+        }
+        let counted = cluster.allocs_on(&node.id).filter(|alloc| if serving { alloc.is_wanted() } else { alloc.must_move() });
+        usage.allocated = usage.allocated + counted.map(|alloc| alloc.resources).sum();
+    }
+    usage
+}

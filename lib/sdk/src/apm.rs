@@ -1,0 +1,107 @@
+//! APM plugins: queries in, points out.
+
+use std::{process::ExitCode, sync::Arc};
+
+use futures_util::{StreamExt, stream::{self, BoxStream}};
+use jiff::Timestamp;
+use tidewright_proto::{
+    apm::{self as v1, apm_plugin_service_server::{ApmPluginService, ApmPluginServiceServer}},
+    base::PluginType,
+    ext::{self, notes_service_server::{NotesService, NotesServiceServer}, watch_service_server::{WatchService, WatchServiceServer}},
+    shared,
+};
+use tonic::{Request, Response, Status, service::Routes};
+
+use crate::{Error, Plugin, Result, serve::{self, Reply, Served}, wire};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Point {
+    pub time: Timestamp,
+    pub value: f64,
+}
+
+/// Equal ends ask for an instant query.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Range {
+    pub from: Timestamp,
+    pub to: Timestamp,
+}
+
+impl Range {
+    fn from_wire(range: Option<shared::TimeRange>) -> Self {
+        let range = range.unwrap_or_default();
+        Self { from: wire::time_from(range.from), to: wire::time_from(range.to) }
+    }
+}
+
+/// One series. No points means no data.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Series {
+    pub points: Vec<Point>,
+    /// Sentences for `tidewright explain`.
+    pub notes: Vec<String>,
+}
+
+impl Series {
+    fn to_wire(&self) -> v1::QueryResponse {
+        v1::QueryResponse { timestamped_metric: wire::points_to(&self.points) }
+    }
+}
+
+pub trait Apm: Plugin {
+    /// Every series that the query gives. A check needs exactly one.
+    fn query(&self, query: &str, range: Range) -> impl Future<Output = Result<Vec<Series>>> + Send;
+
+    /// Yields whenever the query's answer is worth reading before the next evaluation.
+    fn watch(self: Arc<Self>, _query: String) -> BoxStream<'static, ()> {
+        stream::empty().boxed()
+    }
+}
+
+pub fn serve<P: Apm>() -> ExitCode {
+    serve::run::<P>(PluginType::Apm, |served| {
+        Routes::new(ApmPluginServiceServer::from_arc(served.clone()))
+            .add_service(NotesServiceServer::from_arc(served.clone()))
+            .add_service(WatchServiceServer::from_arc(served.clone()))
+    })
+}
+
+impl<P: Apm> Served<P> {
+    async fn one_series(&self, request: v1::QueryRequest) -> Result<Series, Status> {
+        let mut all = self.current()?.query(&request.query, Range::from_wire(request.time_range)).await.map_err(Error::into_status)?;
+        match all.len() {
+            0 | 1 => Ok(all.pop().unwrap_or_default()),
+            many => Err(Status::unknown(format!("the query gives {many} series and a check needs one; aggregate them, such as with sum()"))),
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl<P: Apm> ApmPluginService for Served<P> {
+    async fn query(&self, request: Request<v1::QueryRequest>) -> Reply<v1::QueryResponse> {
+        Ok(Response::new(self.one_series(request.into_inner()).await?.to_wire()))
+    }
+
+    async fn query_multiple(&self, request: Request<v1::QueryMultipleRequest>) -> Reply<v1::QueryMultipleResponse> {
+        let request = request.into_inner();
+        let all = self.current()?.query(&request.query, Range::from_wire(request.time_range)).await.map_err(Error::into_status)?;
+        Ok(Response::new(v1::QueryMultipleResponse { timestamped_metric: all.iter().map(Series::to_wire).collect() }))
+    }
+}
+
+#[tonic::async_trait]
+impl<P: Apm> NotesService for Served<P> {
+    async fn query(&self, request: Request<v1::QueryRequest>) -> Reply<ext::NotedPoints> {
+        let series = self.one_series(request.into_inner()).await?;
+        Ok(Response::new(ext::NotedPoints { points: Some(series.to_wire()), notes: series.notes }))
+    }
+}
+
+#[tonic::async_trait]
+impl<P: Apm> WatchService for Served<P> {
+    type WatchStream = BoxStream<'static, Result<ext::Wake, Status>>;
+
+    async fn watch(&self, request: Request<ext::WatchRequest>) -> Reply<Self::WatchStream> {
+        Ok(Response::new(self.current()?.watch(request.into_inner().query).map(|()| Ok(ext::Wake {})).boxed()))
+    }
+}

@@ -1,0 +1,119 @@
+//! The `nomad-apm` APM: pool and task-group figures, answered from a watched view of the cluster.
+
+mod groups;
+mod pools;
+mod query;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+use futures_util::{StreamExt, stream::{self, BoxStream}};
+use jiff::Timestamp;
+use query::{PoolMetric, Query};
+use tidewright_nomad::{Client, Cluster, Scope, Sight, View};
+use tidewright_pool::{Pool, fit::{self, Planner}};
+use tidewright_sdk::{Apm, Config, Description, Error, Key, KeyType, Plugin, Point, Result, apm::{self, Range, Series}};
+
+/// Changes are gathered for this long before blocked work is looked at, so that a burst is one wake.
+const BATCH: Duration = Duration::from_millis(250);
+const SIGHT_LASTS: Duration = Duration::from_secs(180);
+
+struct NomadApm {
+    /// Two views, so that a token with no permission on nodes still serves task groups. Each starts on first use.
+    pools: View,
+    groups: View,
+    planners: Arc<Mutex<HashMap<Pool, Planner>>>,
+    sighted: tokio::sync::Mutex<Option<Instant>>,
+}
+
+impl Plugin for NomadApm {
+    fn describe() -> Description {
+        // A node's state changes the figures and never withholds them, so these are accepted and have nothing to do.
+        let accepted = ["node_filter_ignore_init", "node_filter_ignore_drain", "node_filter_ignore_ineligible"];
+        let description = Description::new("nomad-apm", env!("CARGO_PKG_VERSION"))
+            .with_keys(tidewright_nomad::keys())
+            .with_keys(accepted.map(|name| Key::plugin(name, KeyType::Bool)));
+        Description { single_point: true, ..description }
+    }
+
+    async fn configure(config: Config, previous: Option<&Self>) -> Result<Self> {
+        let client = Client::new(&config)?;
+        Ok(Self {
+            pools: View::new(client.clone(), Scope::Everything),
+            groups: View::new(client, Scope::Allocations),
+            planners: previous.map(|previous| previous.planners.clone()).unwrap_or_default(),
+            sighted: Default::default(),
+        })
+    }
+}
+
+impl NomadApm {
+    /// To a token that cannot read allocations, every pool is 0% full.
+    async fn check_sight(&self) -> Result<()> {
+        let mut sighted = self.sighted.lock().await;
+        if sighted.is_none_or(|at| at.elapsed() > SIGHT_LASTS) {
+            if let Sight::Blind(namespace) = self.pools.client().sight().await? {
+                return Err(Error::failed(format!("the Nomad token cannot see allocations in the namespace {namespace}; grant read-job on namespace \"*\"")));
+            }
+            *sighted = Some(Instant::now());
+        }
+        Ok(())
+    }
+
+    async fn plan<T>(&self, pool: &Pool, load_jobs: bool, look: impl FnOnce(&Cluster, &mut Planner) -> T) -> Result<T> {
+        self.check_sight().await?;
+        if load_jobs {
+            self.pools.load_jobs(self.pools.read(|cluster| fit::missing_jobs(pool, cluster)).await?).await?;
+        }
+        let planned = self.pools.read(|cluster| look(cluster, self.planners.lock().unwrap_or_else(PoisonError::into_inner).entry(pool.clone()).or_default()));
+        Ok(planned.await?)
+    }
+
+    /// The nodes that blocked work calls for, and the number of its allocations. None while there is no such work.
+    async fn pressure(&self, pool: &Pool) -> Option<(u32, u32)> {
+        self.pools.read(|cluster| cluster.blocked().next().map(drop)).await.ok()??;
+        let demand = self.plan(pool, true, |cluster, planner| planner.demand(pool, cluster, Timestamp::now())).await.ok()?;
+        (demand.blocked > 0).then_some((demand.serving + demand.new_nodes, demand.blocked))
+    }
+}
+
+impl Apm for NomadApm {
+    async fn query(&self, query: &str, _: Range) -> Result<Vec<Series>> {
+        let (value, notes) = match Query::parse(query)? {
+            Query::Group(fold, metric, group) => (groups::measure(&self.groups, fold, metric, &group).await?, Vec::new()),
+            Query::Pool(metric, pool) => {
+                let uses_the_model = !matches!(metric, PoolMetric::Allocated(_));
+                self.plan(&pool, uses_the_model, |cluster, planner| pools::measure(metric, &pool, cluster, planner, Timestamp::now())).await??
+            }
+        };
+        Ok(vec![Series { points: vec![Point { time: Timestamp::now(), value }], notes }])
+    }
+
+    /// Wakes when the pool's blocked work changes, and once more when it is gone.
+    fn watch(self: Arc<Self>, query: String) -> BoxStream<'static, ()> {
+        let Ok(Query::Pool(PoolMetric::Demanded(_) | PoolMetric::RequiredNodes | PoolMetric::BlockedAllocations, pool)) = Query::parse(&query) else {
+            return stream::empty().boxed();
+        };
+        // Weak, so that a reload ends the old view, and with it this stream.
+        let state = (Arc::downgrade(&self), self.pools.changes(), pool, None);
+        let wakes = stream::unfold(state, |(this, mut changes, pool, last)| async move {
+            loop {
+                changes.mark_unchanged();
+                let pressure = this.upgrade()?.pressure(&pool).await;
+                if pressure != last {
+                    return Some(((), (this, changes, pool, pressure)));
+                }
+                changes.changed().await.ok()?;
+                tokio::time::sleep(BATCH).await;
+            }
+        });
+        wakes.boxed()
+    }
+}
+
+fn main() -> std::process::ExitCode {
+    apm::serve::<NomadApm>()
+}
