@@ -114,7 +114,10 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
             match self.start_retirement(&node.id, instance, &census.group.id).await {
                 Ok(went) => started |= went,
                 // Some drains are under way, so this is an action that needs its cooldown.
-                Err(error) if started => return Ok(tracing::warn!("stopped before draining {}: {error}", node.name)),
+                Err(error) if started => {
+                    tracing::warn!("stopped before draining {}: {error}", node.name);
+                    break;
+                }
                 Err(error) => return Err(error),
             }
         }

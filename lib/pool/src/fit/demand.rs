@@ -133,18 +133,18 @@ impl Planner {
         if !any_serving && !self.shapes.is_empty() {
             return;
         }
-        let system_of = |node: &Node| cluster.allocs_on(&node.id).filter(|alloc| alloc.is_system() && alloc.is_wanted());
+        let system_of = |node: &Node| -> Vec<&Alloc> { cluster.allocs_on(&node.id).filter(|alloc| alloc.is_system() && alloc.is_wanted()).collect() };
         // For each kind of node: the newest's index, and the one with most system jobs, since a new one has none yet.
         let mut kinds: BTreeMap<_, (u64, usize, &Node)> = BTreeMap::new();
         for node in pool.nodes(cluster).filter(|node| node.is_serving() || !any_serving) {
-            let system = system_of(node).count();
+            let system = system_of(node).len();
             let kind = kinds.entry((&node.computed_class, node.capacity.cpu, node.capacity.memory)).or_insert((0, system, node));
             *kind = if (system, node.create_index) > (kind.1, kind.2.create_index) { (kind.0, system, node) } else { *kind };
             kind.0 = kind.0.max(node.create_index);
         }
         let mut kinds: Vec<_> = kinds.into_values().collect();
         kinds.sort_by_key(|(newest, ..)| Reverse(*newest));
-        let shape = |(_, _, node): (u64, usize, &Node)| Shape { node: node.clone(), system: system_of(node).cloned().collect() };
+        let shape = |(_, _, node): (u64, usize, &Node)| Shape { node: node.clone(), system: system_of(node).into_iter().cloned().collect() };
         self.shapes = kinds.into_iter().take(MOST_SHAPES).map(shape).collect();
     }
 
@@ -180,7 +180,8 @@ impl Demand {
             parts.map(|(needs, has)| needs.saturating_mul(1000) / has.max(1)).max()
         };
         asks.sort_by_cached_key(|(ask, _)| Reverse(share(ask)));
-        let (real, mut spread_over) = (rooms.len(), Vec::new());
+        let real = rooms.len();
+        let mut spread_over: Vec<(&GroupId, &Node)> = Vec::new();
         for (mut ask, count) in asks {
             if !ask.spreads.is_empty() {
                 spread_over.iter().for_each(|(group, node)| ask.tally(group, node, 1));

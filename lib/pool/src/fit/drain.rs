@@ -166,7 +166,7 @@ struct Rivals {
 }
 
 impl Rivals {
-    fn of(ask: &Ask, moving: &BTreeMap<&GroupId, Moving>, asks: &BTreeMap<&GroupId, Ask>) -> Self {
+    fn of<'a>(ask: &Ask<'a>, moving: &BTreeMap<&GroupId, Moving>, asks: &BTreeMap<&GroupId, Ask<'a>>) -> Self {
         let (mut spoilers, mut sizes) = (0, Vec::new());
         for (id, other) in moving {
             let (count, theirs) = if *id == ask.id { (other.count - 1, Some(ask)) } else { (other.count, asks.get(id)) };
