@@ -10,7 +10,7 @@ use crate::{Damping, Schedule};
 pub type Keys = BTreeMap<String, String>;
 
 /// Inclusive limits. Holding one proves `min <= max`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bounds {
     min: u32,
     max: u32,

@@ -143,7 +143,7 @@ impl<'a> Ask<'a> {
         let size = room.size_of(self.group);
         if !room.free.covers(size) {
             let parts = Resources::NAMES.into_iter().zip(size.parts().into_iter().zip(room.free.parts()));
-            return parts.filter(|(_, (needs, free))| needs > free).map(|(name, (needs, free))| Err(Obstacle::Resource { name, needs, free })).collect();
+            return parts.filter(|(_, (needs, free))| needs > free).try_for_each(|(name, (needs, free))| Err(Obstacle::Resource { name, needs, free }));
         }
         let mut unjudged = Ok(());
         let mut defer = |verdict| match verdict {

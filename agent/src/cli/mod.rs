@@ -1,0 +1,152 @@
+//! The command line.
+
+mod flags;
+mod plan;
+mod plugins;
+mod remote;
+mod validate;
+
+use std::{io::Write, path::PathBuf, process::ExitCode, time::Duration};
+
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
+pub use plan::load_policies;
+pub use remote::time;
+use serde::Serialize;
+use tidewright_sdk::{Error, Result, log};
+
+use crate::{
+    agent,
+    config::{Config, Inputs},
+    simulate,
+    syntax::Problem,
+};
+
+/// An autoscaler for HashiCorp Nomad. Flags take one dash or two.
+#[derive(Parser)]
+#[command(name = "tidewright", args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the autoscaler
+    Agent {
+        #[command(flatten)]
+        config: ConfigPaths,
+        #[arg(hide = true, trailing_var_arg = true)]
+        ignored: Vec<String>,
+    },
+    #[command(flatten)]
+    Remote(remote::Command),
+    /// Check configs and policies, and report every problem
+    Validate(validate::Options),
+    /// Evaluate policies once against live systems, and change nothing
+    Plan(plan::Options),
+    /// Replay load through policies in virtual time
+    Simulate(simulate::Options),
+    /// List or test plugins
+    #[command(subcommand)]
+    Plugin(plugins::Command),
+    /// Print the version
+    Version,
+}
+
+#[derive(Args, Clone)]
+pub struct ConfigPaths {
+    /// A config file, or a directory of them; may be repeated
+    #[arg(long, value_name = "PATH")]
+    config: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    /// A reader that has gone away, as `head` does, is no error.
+    pub fn show(self, value: &impl Serialize, lines: impl FnOnce() -> Vec<String>) -> Result<()> {
+        let text = if self.json { serde_json::to_string_pretty(value)? } else { lines().join("\n") };
+        match writeln!(std::io::stdout(), "{}", log::scrub(text)) {
+            Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Plain HTTP must work in an image that has no system roots, and loopback must not go through a proxy.
+pub fn http_client(url: &str, timeout: Duration) -> Result<reqwest::Client> {
+    let (url, builder) = (reqwest::Url::parse(url)?, reqwest::Client::builder().timeout(timeout));
+    let builder = if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder };
+    Ok(if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) { builder.no_proxy() } else { builder }.build()?)
+}
+
+fn refuse(problems: &[Problem]) -> Error {
+    problems.iter().for_each(|problem| eprintln!("{}\n", problem.with_excerpt()));
+    Error::failed("nothing was done; fix the errors above")
+}
+
+/// The config, or an error once its problems are shown.
+pub fn load_config(inputs: &Inputs) -> Result<(Config, Vec<Problem>)> {
+    inputs.load_whole().map_err(|problems| refuse(&problems))
+}
+
+pub fn main() -> ExitCode {
+    let command = flags::with_settings(Cli::command());
+    let words = flags::from_go_style(&command, std::env::args_os());
+    let matches = match command.try_get_matches_from(words) {
+        Ok(matches) => matches,
+        Err(error) => {
+            let _ = error.print();
+            return match error.kind() {
+                ErrorKind::DisplayHelp => ExitCode::SUCCESS,
+                ErrorKind::InvalidSubcommand | ErrorKind::MissingSubcommand | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => ExitCode::from(127),
+                _ => ExitCode::FAILURE,
+            };
+        }
+    };
+    // One thread is enough for 10,000 policies, and ties every plugin's life to the main thread's.
+    let ran = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::from).and_then(|runtime| {
+        let ran = runtime.block_on(run(&matches));
+        runtime.shutdown_timeout(Duration::from_secs(1));
+        ran
+    });
+    ran.unwrap_or_else(|error| {
+        error.to_string().lines().for_each(|line| eprintln!("error: {}", log::one_line(&log::scrub(line.into()))));
+        ExitCode::FAILURE
+    })
+}
+
+async fn run(matches: &ArgMatches) -> Result<ExitCode> {
+    let Cli { command, json } = Cli::from_arg_matches(matches)?;
+    let (output, flags) = (Output { json }, flags::settings(matches)?);
+    let inputs = |paths: &ConfigPaths| Inputs { paths: paths.config.clone(), flags: flags.clone() };
+    let passed = match command {
+        Command::Agent { config, ignored } => {
+            let inputs = inputs(&config);
+            let (config, mut warnings) = load_config(&inputs)?;
+            // Ignoring `-dry-run` would turn a rehearsal into the real thing.
+            if ignored.iter().any(|word| word.trim_start_matches('-').starts_with("dry-run")) {
+                return Err(Error::failed("-dry-run comes after a word that is not a flag; write bools as -flag=true"));
+            }
+            warnings.extend((!ignored.is_empty()).then(|| Problem::warning(format!("the last {} words of the command are ignored, since the first of them is not a flag", ignored.len()))));
+            agent::run(inputs, config, warnings).await.map(|()| true)?
+        }
+        Command::Remote(command) => remote::run(command, output).await.map(|()| true)?,
+        Command::Validate(options) => validate::run(&inputs(&options.config), &options, output).await?,
+        Command::Plan(options) => plan::run(&inputs(&options.config), &options, output).await?,
+        Command::Simulate(options) => simulate::run(&inputs(&options.config), &options, output).await.map(|()| true)?,
+        Command::Plugin(plugins::Command::List(config)) => plugins::list(&inputs(&config), output).await?,
+        Command::Plugin(plugins::Command::Check(options)) => plugins::check(&options, output).await?,
+        Command::Version => {
+            let version = env!("CARGO_PKG_VERSION");
+            output.show(&serde_json::json!({ "version": version }), || vec![format!("Tidewright v{version}")]).map(|()| true)?
+        }
+    };
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,143 @@
+//! The commands that ask a running agent.
+
+use std::time::Duration;
+
+use clap::{Args, Subcommand, ValueEnum};
+use jiff::Timestamp;
+use reqwest::{Method, RequestBuilder};
+use serde::de::DeserializeOwned;
+use tidewright_decision::{Direction, duration};
+use tidewright_sdk::{Error, Result, causes, log::one_line};
+
+use super::Output;
+use crate::{
+    agent::status::Status,
+    control::explanation::Explanation,
+    history::Run,
+    http::api::{Asked, Held, Hold},
+    text,
+};
+
+#[derive(Args)]
+pub struct Agent {
+    /// The agent's address. Its token, if it has one, is read from TIDEWRIGHT_TOKEN
+    #[arg(long, env = "TIDEWRIGHT_ADDR", default_value = "http://127.0.0.1:8080", hide_env_values = true)]
+    address: String,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Way {
+    In,
+    Out,
+    Both,
+}
+
+#[derive(Args)]
+pub struct Scope {
+    #[command(flatten)]
+    agent: Agent,
+    /// A policy's name or ID
+    #[arg(required_unless_present = "all", conflicts_with = "all")]
+    policy: Option<String>,
+    /// Every policy
+    #[arg(long)]
+    all: bool,
+    #[arg(long, value_enum, default_value = "both")]
+    direction: Way,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show a line for each policy
+    Status(Agent),
+    /// Say why a policy did or did not scale
+    Explain {
+        #[command(flatten)]
+        agent: Agent,
+        /// A policy's name or ID
+        policy: String,
+        /// An earlier time, as 2026-03-04T09:00:00Z or as how long ago, such as 90m
+        #[arg(long, value_name = "TIME", value_parser = time)]
+        at: Option<Timestamp>,
+    },
+    /// List a policy's past decisions, oldest first
+    History {
+        #[command(flatten)]
+        agent: Agent,
+        /// A policy's name or ID
+        policy: String,
+        /// Leave out what ended before this time, or this long ago
+        #[arg(long, value_name = "TIME", value_parser = time)]
+        since: Option<Timestamp>,
+        /// Show only the last so many
+        #[arg(long, default_value = "50")]
+        limit: usize,
+    },
+    /// Stop scaling; retirements under way are still finished
+    Pause {
+        #[command(flatten)]
+        scope: Scope,
+        /// End the pause after this long, such as 2h
+        #[arg(long = "for", value_name = "DURATION")]
+        length: Option<String>,
+    },
+    /// End a pause
+    Resume(Scope),
+}
+
+/// A time with its offset, or how long ago.
+pub fn time(text: &str) -> Result<Timestamp, String> {
+    let ago = || duration::parse(text.trim_start_matches('-')).map(|ago| duration::before(Timestamp::now(), ago));
+    text.parse().or_else(|_| ago()).map_err(|_| "write a time with its offset, such as 2026-03-04T09:00:00Z, or how long ago, such as 90m".into())
+}
+
+impl Agent {
+    async fn ask<T: DeserializeOwned>(&self, method: Method, route: &str, fill: impl FnOnce(RequestBuilder) -> RequestBuilder) -> Result<T> {
+        crate::secrets::hide_if_secret("address", &self.address);
+        let base = if self.address.contains("://") { self.address.clone() } else { format!("http://{}", self.address) };
+        let url = format!("{}/v1/{route}", base.trim_end_matches('/'));
+        let client = super::http_client(&url, Duration::from_secs(30)).map_err(|error| Error::failed(format!("cannot use the address {base}: {error}")))?;
+        let token = std::env::var("TIDEWRIGHT_TOKEN").ok().filter(|token| !token.is_empty());
+        let request = token.iter().fold(fill(client.request(method, url)), |request, token| request.bearer_auth(token.trim()));
+        let unreachable = |error: reqwest::Error| Error::failed(format!("cannot reach the agent at {base} ({}); set -address or TIDEWRIGHT_ADDR", causes(&error.without_url())));
+        let reply = request.send().await.map_err(unreachable)?;
+        let (status, body) = (reply.status(), reply.bytes().await.map_err(unreachable)?);
+        let foreign = || Error::failed(format!("{base} answered {status}, and not as a Tidewright agent does; set -address or TIDEWRIGHT_ADDR"));
+        if status.is_success() {
+            return serde_json::from_slice(&body).map_err(|_| foreign());
+        }
+        Err(serde_json::from_slice::<serde_json::Value>(&body).ok().and_then(|body| body["error"].as_str().map(Error::failed)).unwrap_or_else(foreign))
+    }
+}
+
+pub async fn run(command: Command, output: Output) -> Result<()> {
+    match command {
+        Command::Status(agent) => {
+            let status: Status = agent.ask(Method::GET, "status", |request| request).await?;
+            output.show(&status, || text::status(&status, Timestamp::now()))
+        }
+        Command::Explain { agent, policy, at } => {
+            let explanation: Explanation = agent.ask(Method::GET, "explain", |request| request.query(&Asked { policy, at, ..Asked::default() })).await?;
+            output.show(&explanation, || text::explanation(&explanation, Timestamp::now()))
+        }
+        Command::History { agent, policy, since, limit } => {
+            let runs: Vec<Run> = agent.ask(Method::GET, "history", |request| request.query(&Asked { policy, at: None, since, limit: Some(limit) })).await?;
+            output.show(&runs, || text::history(&runs))
+        }
+        Command::Pause { scope, length } => hold("pause", scope, length, output).await,
+        Command::Resume(scope) => hold("resume", scope, None, output).await,
+    }
+}
+
+async fn hold(route: &str, Scope { agent, policy, all, direction }: Scope, length: Option<String>, output: Output) -> Result<()> {
+    let direction = match direction {
+        Way::In => Some(Direction::In),
+        Way::Out => Some(Direction::Out),
+        Way::Both => None,
+    };
+    let held: Held = agent.ask(Method::POST, route, |request| request.json(&Hold { policy, all, direction, length })).await?;
+    output.show(&held, || {
+        let pauses = held.pauses.iter().map(text::pause).chain(held.pauses.is_empty().then(|| "Nothing is paused.".into()));
+        pauses.chain(held.warnings.iter().map(|warning| format!("Warning: {warning}."))).map(|line| one_line(&line)).collect()
+    })
+}

@@ -1,0 +1,50 @@
+//! From a check's points to its finding. The agent, `plan` and `simulate` all go through here.
+
+use jiff::Timestamp;
+use tidewright_decision::{Answer, Capacity, Check, Finding};
+use tidewright_sdk::{Point, apm::Series};
+
+use crate::host::Process;
+
+/// Each change of the serving count, oldest first.
+pub type ServingHistory = [(Timestamp, u32)];
+
+/// The points that the strategy is given, or why there is no data.
+pub fn usable_points(check: &Check, strategy: &Process, mut points: Vec<Point>) -> Result<Vec<Point>, String> {
+    let Some(newest) = points.last().copied() else {
+        return if check.query.is_empty() { Ok(points) } else { Err("the query gave no points".into()) };
+    };
+    if !newest.value.is_finite() {
+        return Err(format!("the newest point is {}", newest.value));
+    }
+    points.retain(|point| point.value.is_finite());
+    if let Some(aggregate) = check.aggregate {
+        let value = aggregate.of(points.iter().map(|point| point.value).collect()).filter(|value| value.is_finite());
+        return value.map(|value| vec![Point { value, ..newest }]).ok_or("the aggregate is not a number".into());
+    }
+    Ok(if strategy.description.as_ref().is_some_and(|description| description.single_point) { vec![newest] } else { points })
+}
+
+/// `series` has been through [`usable_points`].
+pub async fn ask(check: &Check, strategy: &Process, series: &Series, capacity: Capacity, history: &ServingHistory) -> Finding {
+    let asked = async {
+        let proposal = strategy.run(check, &series.points, capacity.serving, history).await?;
+        let with_retiring = match proposal.answer {
+            Answer::Down(_) if capacity.retiring > 0 => Some(strategy.run(check, &series.points, capacity.serving.saturating_add(capacity.retiring), history).await?.answer),
+            _ => None,
+        };
+        let aggregated = check.aggregate.map(|how| format!("the value is the {} of the query window", format!("{how:?}").to_lowercase()));
+        let (value, notes) = (series.points.last().map(|point| point.value), series.notes.iter().cloned().chain(aggregated).collect());
+        Ok::<_, tidewright_sdk::Error>(Finding::Answered { value, answer: proposal.answer, with_retiring, why: proposal.why, notes })
+    };
+    asked.await.unwrap_or_else(|error| Finding::NoData(format!("{}: {error}", check.strategy.label)))
+}
+
+/// Adds a reading to a serving history, and drops what lies before `length` ago.
+pub fn note_serving(changes: &mut Vec<(Timestamp, u32)>, serving: u32, now: Timestamp, length: std::time::Duration) {
+    if changes.last().is_none_or(|(_, last)| *last != serving) {
+        changes.push((now, serving));
+        let expired = changes.partition_point(|(time, _)| tidewright_decision::duration::between(*time, now) > length);
+        changes.drain(..expired.saturating_sub(1));
+    }
+}

@@ -1,0 +1,111 @@
+//! The reading half of an evaluation: the target's status, then every check at once. It changes nothing.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use tidewright_decision::{Capacity, Check, Finding, Policy, Reason, Window, duration::before};
+use tidewright_sdk::{
+    Point, Result,
+    apm::{Range, Series},
+    target::Status,
+};
+
+use super::{
+    checks::{self, ServingHistory},
+    long_window::LongWindow,
+};
+use crate::{
+    host::{Host, Kind},
+    telemetry::Telemetry,
+};
+
+/// How far back the fresh part of a long window reaches at least. If it is empty, the series has ended.
+const FRESH: Duration = Duration::from_secs(60);
+
+pub struct Observer<'a> {
+    pub host: &'a Host,
+    pub telemetry: &'a Telemetry,
+    pub policy: &'a Policy,
+    pub now: Timestamp,
+}
+
+impl Observer<'_> {
+    /// The status of a ready target, or the reason that there is no count.
+    pub async fn status(&self) -> Result<Status, Reason> {
+        let Self { host, policy, now, .. } = self;
+        if let Some(schedule) = policy.schedule.as_ref().filter(|_| !policy.is_on_schedule(*now)) {
+            return Err(Reason::OffSchedule { next: schedule.next_start(*now) });
+        }
+        let call = async { host.process(Kind::Target, &policy.target.label).await?.status(policy, false).await };
+        match self.timed("plugin.target.status.invoke_ms", "status", &policy.target.label, call).await {
+            Ok(Status { not_ready: Some(why), .. }) => Err(Reason::NotReady { why }),
+            Ok(status) => Ok(status),
+            Err(error) => Err(Reason::StatusFailed { error: format!("{}: {error}", policy.target.label) }),
+        }
+    }
+
+    /// For each check, its finding and the points that its strategy was given. `windows` has one entry for each.
+    pub async fn findings(&self, capacity: Capacity, windows: &mut [LongWindow], history: &ServingHistory) -> (Vec<Finding>, Vec<Vec<Point>>) {
+        let all = &self.policy.checks;
+        let is_due = |check: &Check| check.schedule.as_ref().is_none_or(|schedule| schedule.is_open(self.now));
+        // Checks with one query share one answer, so that an up rule and a down rule see the same points.
+        let same = |a: &Check, b: &Check| (&a.source, &a.query, a.window, a.offset, a.aggregate.is_some()) == (&b.source, &b.query, b.window, b.offset, b.aggregate.is_some());
+        let asker = |check: &Check| all.iter().position(|other| is_due(other) && same(check, other));
+        let fetches = all.iter().zip(windows).enumerate().map(|(index, (check, window))| async move {
+            if asker(check) != Some(index) || check.query.is_empty() {
+                return Ok(Series::default());
+            }
+            self.timed("plugin.apm.query.invoke_ms", "query", &check.source, self.fetch(check, window)).await
+        });
+        let fetched = &join_all(fetches).await;
+
+        let judged = all.iter().map(|check| async move {
+            let Some(index) = asker(check).filter(|_| is_due(check)) else { return (Finding::OffSchedule, Vec::new()) };
+            let judged = async {
+                let Series { points, notes } = fetched[index].clone().map_err(|error| format!("{}: {error}", check.source))?;
+                let strategy = self.host.process(Kind::Strategy, &check.strategy.label).await.map_err(|error| error.to_string())?;
+                let with_notes = |why| std::iter::once(why).chain(notes.iter().cloned()).collect::<Vec<String>>().join("; ");
+                let series = Series { points: checks::usable_points(check, &strategy, points).map_err(with_notes)?, notes };
+                let asked = async {
+                    match checks::ask(check, &strategy, &series, capacity, history).await {
+                        Finding::NoData(why) => Err(why),
+                        finding => Ok(finding),
+                    }
+                };
+                Ok((self.timed("plugin.strategy.run.invoke_ms", "strategy", &check.strategy.label, asked).await?, series.points))
+            };
+            judged.await.unwrap_or_else(|why| (Finding::NoData(why), Vec::new()))
+        });
+        join_all(judged).await.into_iter().unzip()
+    }
+
+    async fn fetch(&self, check: &Check, window: &mut LongWindow) -> Result<Series> {
+        let (apm, to) = (self.host.process(Kind::Apm, &check.source).await?, before(self.now, check.offset));
+        let from = if let Window::Last(length) = check.window { before(to, length) } else { to };
+        let composes = apm.description.as_ref().is_some_and(|description| description.ranges_compose);
+        let Some(length) = LongWindow::length_of(check).filter(|_| composes) else { return apm.query(&check.query, Range { from, to }).await };
+
+        let recent = before(to, FRESH);
+        let fresh = apm.query(&check.query, Range { from: recent, to }).await?;
+        if fresh.points.is_empty() {
+            return Ok(fresh);
+        }
+        let known_until = window.newest().unwrap_or(from).max(from);
+        if known_until < recent {
+            window.extend(apm.query(&check.query, Range { from: known_until, to: recent }).await?.points, length);
+        }
+        window.extend(fresh.points, length);
+        Ok(Series { points: window.points.clone(), notes: fresh.notes })
+    }
+
+    async fn timed<T, E>(&self, timer: &'static str, stage: &'static str, plugin: &str, call: impl Future<Output = Result<T, E>>) -> Result<T, E> {
+        let started = std::time::Instant::now();
+        let outcome = call.await;
+        self.telemetry.time(timer, &[("plugin_name", plugin), ("policy_id", &self.policy.id)], started.elapsed());
+        if outcome.is_err() {
+            self.telemetry.policy_error(self.policy, stage);
+        }
+        outcome
+    }
+}

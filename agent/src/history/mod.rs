@@ -1,0 +1,174 @@
+//! Past decisions. Recording one never waits for a disk, and never fails.
+
+mod disk;
+mod run;
+
+use std::{
+    collections::{BTreeMap, HashMap, VecDeque},
+    path::PathBuf,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use disk::Disk;
+use jiff::Timestamp;
+pub use run::Run;
+use tidewright_decision::{Decision, duration::before};
+use tokio::task::spawn_blocking;
+
+use crate::shared::Locked;
+
+/// Of the finished runs that are not on disk.
+const MEMORY_LIMIT: usize = 8 << 20;
+const FLUSH_EVERY: Duration = Duration::from_secs(2);
+/// In flushes: how often unfinished runs are written, and how often old ones are removed.
+const OPEN_RUNS_EVERY: u32 = 30;
+const PRUNE_EVERY: u32 = 300;
+
+/// A run as it is stored.
+#[derive(Clone)]
+struct Entry {
+    policy: String,
+    since: i64,
+    json: Arc<[u8]>,
+}
+
+impl Entry {
+    fn of(policy: &str, run: &Run) -> Self {
+        Self { policy: policy.into(), since: run.since.as_microsecond(), json: serde_json::to_vec(run).unwrap_or_default().into() }
+    }
+}
+
+#[derive(Default)]
+struct Recent {
+    open: HashMap<String, Run>,
+    finished: VecDeque<Entry>,
+    bytes: usize,
+    /// How many entries have ever left the front of `finished`.
+    dropped: usize,
+}
+
+impl Recent {
+    fn finish(&mut self, policy: &str, run: &Run) {
+        let entry = Entry::of(policy, run);
+        self.bytes += entry.json.len();
+        self.finished.push_back(entry);
+        while self.bytes > MEMORY_LIMIT {
+            self.drop_oldest();
+        }
+    }
+
+    fn drop_oldest(&mut self) {
+        self.bytes -= self.finished.pop_front().map_or(self.bytes, |entry| entry.json.len());
+        self.dropped += 1;
+    }
+}
+
+#[derive(Default)]
+pub struct History {
+    recent: Mutex<Recent>,
+    disk: Option<Arc<Mutex<Disk>>>,
+    retention: Duration,
+    max_entries: usize,
+    trouble: Mutex<Option<String>>,
+}
+
+impl History {
+    pub fn new(data_dir: Option<PathBuf>, retention: Duration, max_entries: usize) -> Self {
+        Self { disk: data_dir.map(|dir| Arc::new(Mutex::new(Disk::new(dir.join("history.redb"))))), retention, max_entries, ..Self::default() }
+    }
+
+    pub fn record(&self, policy: &str, decision: Arc<Decision>) {
+        let mut recent = self.recent.locked();
+        if recent.open.get_mut(policy).is_some_and(|run| run.absorb(&decision)) {
+            return;
+        }
+        let run = Run::of(decision);
+        // An action is finished at once, so that it is soon on disk.
+        let finished = match run.decision.action().filter(|_| !run.decision.dry_run) {
+            Some(_) => [recent.open.remove(policy), Some(run)],
+            None => [recent.open.insert(policy.into(), run), None],
+        };
+        finished.iter().flatten().for_each(|run| recent.finish(policy, run));
+    }
+
+    pub fn close(&self, policy: &str) {
+        let mut recent = self.recent.locked();
+        if let Some(run) = recent.open.remove(policy) {
+            recent.finish(policy, &run);
+        }
+    }
+
+    /// Why decisions are not reaching the disk, while they are not.
+    pub fn trouble(&self) -> Option<String> {
+        self.trouble.locked().clone()
+    }
+
+    /// The last `limit` runs that began by `to` and had not ended by `from`, oldest first.
+    pub async fn between(&self, policy: &str, from: Timestamp, to: Timestamp, limit: usize) -> Vec<Run> {
+        let (earliest, latest) = (before(from, run::LONGEST).as_microsecond(), to.as_microsecond());
+        // Memory is read first, since entries move from there to the disk.
+        let in_memory: Vec<Entry> = {
+            let recent = self.recent.locked();
+            let finished = recent.finished.iter().filter(|entry| entry.policy == policy).cloned();
+            finished.chain(recent.open.get(policy).map(|run| Entry::of(policy, run))).filter(|entry| (earliest..=latest).contains(&entry.since)).collect()
+        };
+        let id = policy.to_string();
+        let on_disk = self.on_disk(move |disk| disk.read(&id, earliest, latest)).await.unwrap_or_default();
+        let entries: BTreeMap<_, _> = on_disk.into_iter().chain(in_memory).map(|entry| (entry.since, entry.json)).collect();
+        let newest_first = entries.values().rev().filter_map(|json| serde_json::from_slice::<Run>(json).ok()).filter(|run| run.decision.at >= from);
+        run::merge(newest_first, limit)
+    }
+
+    /// The run that was in force at a time, however long before it began.
+    pub async fn at(&self, policy: &str, time: Timestamp) -> Option<Run> {
+        self.between(policy, Timestamp::UNIX_EPOCH, time, 1).await.pop()
+    }
+
+    /// The store can panic on a damaged file, which `spawn_blocking` contains.
+    async fn on_disk<T: Send + 'static>(&self, work: impl FnOnce(&mut Disk) -> Result<T, String> + Send + 'static) -> Option<T> {
+        let disk = self.disk.clone()?;
+        let outcome = spawn_blocking(move || disk.locked().guarded(work)).await.unwrap_or_else(|panic| Err(panic.to_string()));
+        if let Err(why) = &outcome {
+            let trouble = format!("history is kept in memory only: {why}");
+            if self.trouble.locked().replace(trouble.clone()).is_none() {
+                tracing::error!("{trouble}");
+            }
+        }
+        outcome.ok()
+    }
+
+    pub async fn flush(&self, open_runs_too: bool) {
+        let (entries, written_up_to) = {
+            let recent = self.recent.locked();
+            let open = recent.open.iter().filter(|_| open_runs_too && self.disk.is_some()).map(|(policy, run)| Entry::of(policy, run));
+            (recent.finished.iter().cloned().chain(open).collect::<Vec<_>>(), recent.dropped + recent.finished.len())
+        };
+        if !entries.is_empty() && self.on_disk(move |disk| disk.write(&entries)).await.is_some() {
+            let mut recent = self.recent.locked();
+            while recent.dropped < written_up_to {
+                recent.drop_oldest();
+            }
+            *self.trouble.locked() = None;
+        }
+    }
+
+    async fn prune(&self) {
+        let (oldest, most) = (before(Timestamp::now(), self.retention).as_microsecond(), self.max_entries);
+        self.on_disk(move |disk| disk.prune(oldest, most)).await;
+    }
+
+    /// Runs for as long as the agent does.
+    pub async fn keep_writing(&self) {
+        for round in (0..PRUNE_EVERY).cycle().take_while(|_| self.disk.is_some()) {
+            if round == 0 {
+                self.prune().await;
+            }
+            tokio::time::sleep(FLUSH_EVERY).await;
+            self.flush(round.is_multiple_of(OPEN_RUNS_EVERY)).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

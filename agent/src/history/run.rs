@@ -1,0 +1,68 @@
+//! Equal decisions in a row, folded into one with a thinned record of their metric values.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tidewright_decision::{Decision, duration::between};
+
+/// A run is stored in pieces no longer than this, so that a chart of any hour has detail. Reading joins them.
+pub const LONGEST: Duration = Duration::from_secs(3600);
+const MOST_SAMPLES: usize = 40;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub since: Timestamp,
+    pub evaluations: u64,
+    /// The last of them.
+    pub decision: Arc<Decision>,
+    /// Unix seconds, and each check's value then.
+    pub samples: Vec<(i64, Box<[Option<f32>]>)>,
+}
+
+impl Run {
+    pub fn of(decision: Arc<Decision>) -> Self {
+        let mut run = Self { since: decision.at, evaluations: 0, decision: decision.clone(), samples: Vec::new() };
+        run.add(&decision);
+        run
+    }
+
+    /// Returns false if the decision starts a new run.
+    pub fn absorb(&mut self, decision: &Arc<Decision>) -> bool {
+        let fits = decision.repeats(&self.decision) && between(self.since, decision.at) < LONGEST && decision.at >= self.decision.at;
+        if fits {
+            self.add(decision);
+        }
+        fits
+    }
+
+    fn add(&mut self, decision: &Arc<Decision>) {
+        // Every evaluation is sampled at first, then every second one, and so on.
+        let stride = |evaluations: u64| (evaluations / MOST_SAMPLES as u64 + 1).next_power_of_two();
+        if self.evaluations > 0 && stride(self.evaluations) > stride(self.evaluations - 1) {
+            self.samples = std::mem::take(&mut self.samples).into_iter().step_by(2).collect();
+        }
+        if self.evaluations.is_multiple_of(stride(self.evaluations)) {
+            self.samples.push((decision.at.as_second(), decision.checks.iter().map(|check| check.value.map(|value| value as f32)).collect()));
+        }
+        (self.evaluations, self.decision) = (self.evaluations + 1, decision.clone());
+    }
+}
+
+/// Joins the pieces of each run, and returns the last `limit` runs, oldest first.
+pub fn merge(newest_first: impl Iterator<Item = Run>, limit: usize) -> Vec<Run> {
+    let mut runs: Vec<Run> = Vec::new();
+    for earlier in newest_first {
+        let is_full = runs.len() == limit;
+        match runs.last_mut() {
+            Some(run) if run.decision.repeats(&earlier.decision) && between(earlier.decision.at, run.since) < LONGEST => {
+                (run.since, run.evaluations) = (earlier.since, run.evaluations + earlier.evaluations);
+                run.samples.splice(..0, earlier.samples);
+            }
+            _ if is_full => break,
+            _ => runs.push(earlier),
+        }
+    }
+    runs.reverse();
+    runs
+}

@@ -1,0 +1,70 @@
+use super::*;
+
+/// A run as format 1 stores it.
+const VERSION_1: &str = r#"{"since":"2026-01-01T00:00:00Z","evaluations":1,"decision":{"at":"2026-01-01T00:00:00Z","outcome":"hold","count":2,"desired":2,"serving":2,"starting":0,"leaving":0,"min":1,"max":4,"dry_run":false,"deciding_check":"cpu","reasons":["No change."],"reason_codes":["steady"],"checks":[{"name":"cpu","value":70.5,"vote":"hold","target":70.0,"why":"","notes":[]}]},"samples":[[1767225600,[70.5]]]}"#;
+
+fn time(second: i64) -> Timestamp {
+    Timestamp::from_second(1_767_225_600 + second).unwrap()
+}
+
+fn decision(second: i64, count: u32, desired: u32) -> Arc<Decision> {
+    let base = serde_json::from_str::<Run>(VERSION_1).unwrap().decision;
+    Arc::new(Decision { at: time(second), count: Some(count), desired: Some(desired), ..(*base).clone() })
+}
+
+fn on_disk(dir: &tempfile::TempDir, max_entries: usize) -> History {
+    History::new(Some(dir.path().into()), Duration::MAX, max_entries)
+}
+
+async fn all(history: &History) -> Vec<(i64, u64)> {
+    let runs = history.between("p", time(0), Timestamp::MAX, usize::MAX).await;
+    runs.iter().map(|run| (run.since.as_second() - time(0).as_second(), run.evaluations)).collect()
+}
+
+#[test]
+fn version_1_opens_whole() {
+    assert_eq!(serde_json::to_string(&Run::of(decision(0, 2, 2))).unwrap(), VERSION_1);
+}
+
+#[tokio::test]
+async fn equal_decisions_fold_and_survive_a_restart() {
+    let dir = tempfile::tempdir().unwrap();
+    let history = on_disk(&dir, 100);
+    (0..1000).for_each(|tick| history.record("p", decision(tick * 10, 2, 2)));
+    [(10_000, 2, 3), (10_010, 2, 3), (10_020, 3, 3)].into_iter().for_each(|(second, count, desired)| history.record("p", decision(second, count, desired)));
+    history.flush(true).await;
+    drop(history);
+
+    let history = on_disk(&dir, 2);
+    assert_eq!(all(&history).await, [(0, 1000), (10_000, 1), (10_010, 1), (10_020, 1)]);
+    let steady = history.at("p", time(9995)).await.unwrap();
+    assert!(steady.decision.desired == Some(2) && (60..=120).contains(&steady.samples.len()));
+    assert_eq!(history.at("p", time(-1)).await, None);
+    history.prune().await;
+    assert_eq!(all(&history).await, [(10_010, 1), (10_020, 1)]);
+}
+
+#[tokio::test]
+async fn a_damaged_store_is_set_aside_and_a_new_one_begun() {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("history.redb"), vec![7; 100_000]).unwrap();
+    let history = on_disk(&dir, 100);
+    history.record("p", decision(0, 2, 3));
+    history.flush(true).await;
+    assert!(history.trouble().unwrap().contains("kept as"));
+    history.flush(true).await;
+    assert_eq!((history.trouble(), dir.path().read_dir().unwrap().count()), (None, 2));
+    drop(history);
+    assert_eq!(all(&on_disk(&dir, 100)).await, [(0, 1)]);
+}
+
+#[tokio::test]
+async fn a_disk_that_takes_nothing_leaves_bounded_memory() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let history = History::new(Some(file.path().into()), Duration::MAX, 100);
+    (0..30_000).for_each(|second| history.record("p", decision(second, 2, 3)));
+    history.flush(true).await;
+    assert!(history.trouble().is_some() && history.recent.locked().bytes <= MEMORY_LIMIT);
+    let kept = all(&history).await;
+    assert!(kept.len() < 30_000 && kept.last() == Some(&(29_999, 1)));
+}

@@ -1,0 +1,91 @@
+//! Every policy that should be running, from both sources. A broken one keeps its last good version.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use super::{
+    Context, POLICY_LIMIT, Spec, State, files,
+    jobs::{self, Jobs},
+    lint,
+};
+use crate::{
+    config::Config,
+    syntax::{self, Problem, Source},
+};
+
+struct Job {
+    source: Arc<Source>,
+    good: Option<Arc<Spec>>,
+    problems: Vec<Problem>,
+}
+
+#[derive(Default)]
+pub struct Catalog {
+    files: BTreeMap<PathBuf, Vec<Arc<Spec>>>,
+    file_problems: Vec<Problem>,
+    jobs: BTreeMap<String, Job>,
+    /// Why the jobs cannot be listed, while they cannot.
+    pub jobs_error: Option<String>,
+}
+
+impl Catalog {
+    /// Returns the problems that are new.
+    pub fn read_files(&mut self, config: &Config) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        match config.policy_dir().map_or(Ok(Vec::new()), |dir| syntax::files_at(&dir)) {
+            Err(problem) => problems.push(problem),
+            Ok(paths) => {
+                let mut before = std::mem::take(&mut self.files);
+                for path in paths {
+                    let file = files::read_path(&path, Context::of(config));
+                    problems.extend(file.problems);
+                    let settled: HashSet<_> = file.readings.iter().filter(|reading| !matches!(reading.state, State::Invalid)).map(|reading| reading.id.clone()).collect();
+                    // An invalid block may be an old policy under a new name, so nothing is dropped until all are valid.
+                    let in_doubt = !file.whole || settled.len() < file.readings.len();
+                    let kept = before.remove(&path).into_iter().flatten().filter(|old| in_doubt && !settled.contains(&old.policy.id));
+                    let valid = file.readings.into_iter().filter_map(|reading| if let State::Valid(spec) = reading.state { Some(Arc::from(spec)) } else { None });
+                    self.files.insert(path, valid.chain(kept).collect());
+                }
+            }
+        }
+        problems.extend(lint::differing_limits(self.files.values().flatten().map(AsRef::as_ref)).into_iter().map(|(_, message)| Problem::warning(message)));
+        let known: HashSet<String> = self.file_problems.iter().map(ToString::to_string).collect();
+        self.file_problems = problems;
+        self.file_problems.iter().filter(|problem| !known.contains(&problem.to_string())).cloned().collect()
+    }
+
+    /// Returns the problems that are new. With `again`, unchanged policies are read too.
+    pub fn read_jobs(&mut self, fetched: &Jobs, config: &Config, again: bool) -> Vec<Problem> {
+        self.jobs.retain(|id, _| fetched.contains_key(id));
+        let mut new = Vec::new();
+        for (id, jobs::Fetched { name, source, .. }) in fetched {
+            let old = self.jobs.get(id);
+            if !again && old.is_some_and(|old| Arc::ptr_eq(&old.source, source)) {
+                continue;
+            }
+            let (spec, problems) = jobs::read(id, name, source, Context::of(config));
+            new.extend(problems.iter().filter(|problem| old.is_none_or(|old| !old.problems.contains(problem))).cloned());
+            let last_good = old.and_then(|old| old.good.clone()).filter(|_| problems.iter().any(Problem::is_error));
+            self.jobs.insert(id.clone(), Job { source: source.clone(), good: spec.map(Arc::new).or(last_good), problems });
+        }
+        new
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Arc<Spec>> {
+        self.files.values().flatten().chain(self.jobs.values().filter_map(|job| job.good.as_ref()))
+    }
+
+    pub fn specs(&self) -> Vec<Arc<Spec>> {
+        self.all().take(POLICY_LIMIT).cloned().collect()
+    }
+
+    /// Why some policies are not running as written.
+    pub fn errors(&self) -> Vec<String> {
+        let problems = self.file_problems.iter().chain(self.jobs.values().flat_map(|job| &job.problems));
+        let too_many = self.all().nth(POLICY_LIMIT).map(|_| format!("only the first {POLICY_LIMIT} policies run; split them among several agents"));
+        problems.filter(|problem| problem.is_error()).map(ToString::to_string).chain(self.jobs_error.clone()).chain(too_many).collect()
+    }
+}

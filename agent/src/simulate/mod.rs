@@ -1,0 +1,114 @@
+//! `tidewright simulate`: replays load through the real decision rules and strategy plugins, in virtual time.
+
+mod load;
+mod replay;
+mod report;
+mod world;
+
+use std::{
+    io::IsTerminal,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use clap::Args;
+use jiff::{Timestamp, tz::TimeZone};
+use tidewright_decision::duration;
+use tidewright_sdk::{Error, Result, apm::Range, log::one_line};
+
+use crate::{
+    cli::{self, ConfigPaths, Output},
+    config::Inputs,
+    host::{Host, Kind},
+    policy::Context,
+};
+
+#[derive(Args)]
+pub struct Options {
+    #[command(flatten)]
+    pub config: ConfigPaths,
+    /// A CSV file with the columns `time` and `demand`
+    #[arg(long, value_name = "FILE", required_unless_present = "query", conflicts_with = "query")]
+    load: Option<PathBuf>,
+    /// The time zone of times in that file that have no offset
+    #[arg(long, value_name = "NAME", default_value = "UTC", value_parser = |name: &str| TimeZone::get(name).map_err(|_| "write a name such as Europe/Berlin"))]
+    timezone: TimeZone,
+    /// Instead of a file, a query for the total demand
+    #[arg(long)]
+    query: Option<String>,
+    /// The label of the APM to ask, from -config
+    #[arg(long, value_name = "LABEL", default_value = "prometheus")]
+    source: String,
+    /// The query's start: a time, or how long ago
+    #[arg(long, value_name = "TIME", default_value = "168h", value_parser = cli::time)]
+    from: Timestamp,
+    /// The query's end
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = cli::time)]
+    to: Timestamp,
+    /// The demand that one node can carry
+    #[arg(long, default_value = "100", value_parser = positive)]
+    capacity: f64,
+    /// The count to start with [default: what each policy wants for the first demand]
+    #[arg(long)]
+    count: Option<u32>,
+    /// From asking for a node until it serves
+    #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = duration::parse)]
+    boot_delay: Duration,
+    /// From draining a node until it is no longer paid for
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration::parse)]
+    drain_delay: Duration,
+    /// Leave this much of the start out of the figures, such as while a forecast learns
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration::parse)]
+    warm_up: Duration,
+    /// The price of a node-hour
+    #[arg(long, value_parser = positive)]
+    price: Option<f64>,
+    /// Write a chart to this file
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Policy files, or directories of them. Each policy is simulated alone
+    #[arg(required = true, value_name = "POLICY_PATH")]
+    paths: Vec<PathBuf>,
+}
+
+fn positive(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|number: &f64| *number > 0.0 && number.is_finite()).ok_or("write a number above 0")
+}
+
+pub async fn run(inputs: &Inputs, options: &Options, output: Output) -> Result<()> {
+    let (config, _) = cli::load_config(inputs)?;
+    // No APM or target of a policy is called, so none needs to be declared.
+    let context = Context { config: &config, knows_plugins: false };
+    let (specs, host) = (cli::load_policies(&options.paths, context)?, Host::new(config.launches()));
+    let load = match (&options.load, &options.query) {
+        (Some(file), _) => load::Load::from_file(file, &options.timezone)?,
+        (None, query) => {
+            let range = Range { from: options.from, to: options.to };
+            load::Load::new(host.process(Kind::Apm, &options.source).await?.query(query.as_deref().unwrap_or_default(), range).await?.points)?
+        }
+    };
+    if duration::after(load.start(), options.warm_up) >= load.end() {
+        return Err(Error::failed("-warm-up covers the whole load; shorten it"));
+    }
+
+    let (mut outcomes, on_terminal) = (Vec::new(), std::io::stderr().is_terminal());
+    let (mut shown, mut has_shown) = (Instant::now(), false);
+    for spec in &specs {
+        let progress = |share: f64| {
+            if shown.elapsed() > Duration::from_secs(if on_terminal { 1 } else { 5 }) {
+                eprint!("simulating {}: {:.0}%{}", one_line(&spec.policy.name), share * 100.0, if on_terminal { "\x1b[K\r" } else { "\n" });
+                (shown, has_shown) = (Instant::now(), true);
+            }
+        };
+        let replayed = replay::replay(&host, context, &spec.policy, &load, options, progress).await;
+        outcomes.push(replayed.map_err(|error| Error::failed(format!("{}: {error}", spec.policy.name)))?);
+    }
+    if has_shown && on_terminal {
+        eprint!("\x1b[K");
+    }
+    host.stop().await;
+    if let Some(file) = &options.html {
+        std::fs::write(file, report::html(&outcomes, &load, options)).map_err(|error| Error::failed(format!("cannot write {}: {error}", file.display())))?;
+    }
+    output.show(&outcomes, || crate::text::table(&report::rows(&outcomes), &[1, 2, 3, 4, 5, 6]))
+}

@@ -1,0 +1,118 @@
+//! HCL, its JSON form and a job's policy as one tree that remembers where each part came from.
+
+mod body;
+mod hcl;
+mod json;
+mod problem;
+
+use std::{
+    io::Read,
+    ops::Range,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+pub use body::{Body, suggest};
+pub use problem::{Place, Problem, Report, Severity};
+
+pub const FILE_LIMIT: u64 = 4 << 20;
+const DEPTH_LIMIT: usize = 64;
+
+pub type Span = Range<usize>;
+/// Where a text cannot be parsed, and why.
+type Fault = (Span, String);
+
+/// What a text is, which decides how it is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    /// No functions, and JSON strings are literal. Any value may be a secret.
+    Config,
+    /// It has `jsonencode`, and JSON strings are templates.
+    PolicyFile,
+    /// Nomad has already evaluated it. Unknown keys only warn.
+    Job,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Source {
+    pub name: String,
+    pub text: String,
+    pub dialect: Dialect,
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    span: Span,
+    value: Value,
+}
+
+#[derive(Clone, Debug)]
+enum Value {
+    Null,
+    /// A string, or a bool or number in its plainest spelling. Quoted and bare values are therefore alike.
+    Scalar(String),
+    List(Vec<Node>),
+    Object(Vec<Entry>),
+    /// It could not be evaluated, for this reason.
+    Invalid(String),
+}
+
+#[derive(Clone, Debug)]
+struct Entry {
+    key: String,
+    span: Span,
+    form: Form,
+    node: Node,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Form {
+    Attribute,
+    Block(Vec<String>),
+    /// In JSON, only the schema tells.
+    Either,
+}
+
+impl Source {
+    pub fn new(name: impl Into<String>, text: &str, dialect: Dialect) -> Arc<Self> {
+        Arc::new(Self { name: name.into(), text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n"), dialect })
+    }
+
+    pub fn read(path: &Path, dialect: Dialect) -> Result<Arc<Self>, Problem> {
+        let problem = |why: &str| Problem::error(format!("{}: {why}", path.display()));
+        if !is_readable_kind(path) {
+            return Err(problem("the name must end in .hcl or .json"));
+        }
+        let mut bytes = Vec::new();
+        std::fs::File::open(path).and_then(|file| file.take(FILE_LIMIT + 1).read_to_end(&mut bytes)).map_err(|error| problem(&format!("cannot read it: {error}")))?;
+        if bytes.len() as u64 > FILE_LIMIT {
+            return Err(problem("it is over the limit of 4 MiB; split it"));
+        }
+        let text = String::from_utf8(bytes).map_err(|error| problem(&format!("it is not UTF-8 ({error}); save it as UTF-8")))?;
+        Ok(Self::new(path.display().to_string(), &text, dialect))
+    }
+
+    pub fn parse(self: &Arc<Self>) -> Result<Node, Problem> {
+        let is_json = self.dialect == Dialect::Job || self.name.ends_with(".json");
+        let parsed = if is_json { json::parse(&self.text, self.dialect) } else { hcl::parse(&self.text, self.dialect) };
+        parsed.map_err(|(span, message)| Place { source: self.clone(), span }.error(message))
+    }
+}
+
+fn is_readable_kind(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending == "hcl" || ending == "json")
+}
+
+/// The path itself, or a directory's own `.hcl` and `.json` files by name.
+pub fn files_at(path: &Path) -> Result<Vec<PathBuf>, Problem> {
+    let unreadable = |error: std::io::Error| Problem::error(format!("{}: cannot read it: {error}", path.display()));
+    if !std::fs::metadata(path).map_err(unreadable)?.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let mut files: Vec<PathBuf> = std::fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()).map_err(unreadable)?;
+    // Emacs's locks and macOS's resource forks carry the name of the real file.
+    let is_litter = |file: &Path| file.file_name().is_some_and(|name| [b".#", b"._"].iter().any(|start| name.as_encoded_bytes().starts_with(*start)));
+    files.retain(|file| is_readable_kind(file) && !is_litter(file) && !file.is_dir());
+    files.sort();
+    Ok(files)
+}

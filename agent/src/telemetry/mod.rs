@@ -1,0 +1,151 @@
+//! Counters and timers under nomad-autoscaler's names, plus our own, which start with `tidewright.`.
+
+mod formats;
+mod push;
+
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, RandomState},
+    sync::Mutex,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use push::Sink;
+use tidewright_decision::Policy;
+
+use crate::{config::Config, shared::Locked};
+
+/// The JSON format reports the last finished interval of this many seconds.
+const INTERVAL: i64 = 10;
+const QUANTILE_SAMPLES: usize = 8;
+
+type Labels<'a> = &'a [(&'static str, &'a str)];
+
+/// Read from the agent's state whenever it is needed.
+pub struct Gauge {
+    pub name: &'static str,
+    pub labels: Vec<(&'static str, String)>,
+    pub value: f64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    interval: u32,
+    count: u32,
+    sum: f32,
+    squares: f32,
+    min: f32,
+    max: f32,
+}
+
+struct Series {
+    name: &'static str,
+    labels: Box<[(&'static str, Box<str>)]>,
+    is_timer: bool,
+    count: u64,
+    sum: f64,
+    /// The current interval and the one before it in which something happened.
+    tallies: [Tally; 2],
+    latest: [f32; QUANTILE_SAMPLES],
+}
+
+#[derive(Default)]
+pub struct Telemetry {
+    /// By the hash of name and labels, so that recording allocates nothing.
+    series: Mutex<HashMap<u64, Series>>,
+    hasher: RandomState,
+    sinks: Vec<Sink>,
+    /// What stands between the prefix and a gauge's name.
+    gauge_host: String,
+    host_label: Option<String>,
+    retention: Duration,
+    period: Duration,
+    started: i64,
+}
+
+pub fn hostname() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
+fn current_interval() -> u32 {
+    (Timestamp::now().as_second() / INTERVAL) as u32
+}
+
+impl Telemetry {
+    pub fn new(config: &Config) -> Self {
+        let host_label = config.flag("telemetry.enable_hostname_label").then(hostname);
+        let gauge_host = if config.flag("telemetry.disable_hostname") || host_label.is_some() { String::new() } else { hostname() + "." };
+        let (retention, period) = (config.span("telemetry.prometheus_retention_time"), config.span("telemetry.collection_interval"));
+        Self { sinks: Sink::all(config), gauge_host, host_label, retention, period, started: current_interval().into(), ..Self::default() }
+    }
+
+    pub fn count(&self, name: &'static str, labels: Labels) {
+        self.record(name, labels, false, 1.0);
+    }
+
+    pub fn time(&self, name: &'static str, labels: Labels, took: Duration) {
+        self.record(name, labels, true, took.as_secs_f32() * 1000.0);
+    }
+
+    pub fn policy_error(&self, policy: &Policy, stage: &str) {
+        self.count("tidewright.policy.errors_total", &[("policy", &policy.name), ("policy_id", &policy.id), ("stage", stage)]);
+    }
+
+    /// How long after it was due an evaluation began.
+    pub fn lateness(&self, late: Duration) {
+        self.time("tidewright.evaluation.late_ms", &[], late);
+    }
+
+    /// Drops the series of a policy that has stopped.
+    pub fn forget(&self, policy_id: &str) {
+        self.series.locked().retain(|_, series| !series.labels.iter().any(|(key, value)| *key == "policy_id" && **value == *policy_id));
+    }
+
+    fn record(&self, name: &'static str, labels: Labels, is_timer: bool, value: f32) {
+        self.push(name, false, labels.iter().copied(), value.into(), if is_timer { "ms" } else { "c" });
+        let mut all = self.series.locked();
+        let series = all.entry(self.hasher.hash_one((name, labels))).or_insert_with(|| {
+            let labels = labels.iter().map(|(key, value)| (*key, (*value).into())).collect();
+            Series { name, labels, is_timer, count: 0, sum: 0.0, tallies: <_>::default(), latest: <_>::default() }
+        });
+        series.latest[series.count as usize % QUANTILE_SAMPLES] = value;
+        (series.count, series.sum) = (series.count + 1, series.sum + f64::from(value));
+        let interval = current_interval();
+        if series.tallies[0].interval != interval {
+            series.tallies = [Tally { interval, min: value, max: value, ..Tally::default() }, series.tallies[0]];
+        }
+        let tally = &mut series.tallies[0];
+        *tally = Tally { interval, count: tally.count + 1, sum: tally.sum + value, squares: tally.squares + value * value, min: tally.min.min(value), max: tally.max.max(value) };
+    }
+
+    fn full_name(&self, name: &str, is_gauge: bool) -> String {
+        match name.starts_with("tidewright.") {
+            true => name.into(),
+            false => format!("nomad-autoscaler.{}{name}", if is_gauge { self.gauge_host.as_str() } else { "" }),
+        }
+    }
+
+    fn with_host<'a>(&'a self, labels: impl Iterator<Item = (&'static str, &'a str)>) -> Vec<(&'static str, &'a str)> {
+        labels.chain(self.host_label.as_deref().map(|host| ("host", host))).collect()
+    }
+
+    fn push<'a>(&'a self, name: &str, is_gauge: bool, labels: impl Iterator<Item = (&'static str, &'a str)>, value: f64, unit: &str) {
+        if !self.sinks.is_empty() {
+            let labels = self.with_host(labels);
+            // DogStatsD gets its host from the Datadog agent.
+            self.sinks.iter().for_each(|sink| sink.send(&self.full_name(name, is_gauge && !sink.has_tags()), &labels, value, unit));
+        }
+    }
+
+    /// Sends the gauges to the sinks, if there are any.
+    pub async fn keep_pushing(&self, gauges: impl Fn() -> Vec<Gauge>) {
+        while !self.sinks.is_empty() {
+            tokio::time::sleep(self.period.max(Duration::from_millis(100))).await;
+            for gauge in gauges() {
+                self.push(gauge.name, true, gauge.labels.iter().map(|(key, value)| (*key, value.as_str())), gauge.value, "g");
+                tokio::task::consume_budget().await;
+            }
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Posts actions, failures and recoveries to a URL. A slow receiver loses messages, and never delays scaling.
+
+use std::{sync::Mutex, time::Duration};
+
+use serde_json::{Value, json};
+use tidewright_decision::{Decision, Outcome};
+use tidewright_sdk::{Result, causes};
+use tokio::sync::mpsc;
+
+use crate::{config::Config, policy::Spec, shared::Locked};
+
+const QUEUE: usize = 1000;
+
+#[derive(Default)]
+pub struct Webhook(Mutex<Option<mpsc::Sender<Value>>>);
+
+impl Webhook {
+    /// Messages that are already queued still go to the old URL.
+    pub fn configure(&self, config: &Config) {
+        let token = config.text("webhook.auth_token").map(String::from);
+        *self.0.locked() = config.text("webhook.url").map(|url| {
+            let (sender, queue) = mpsc::channel(QUEUE);
+            tokio::spawn(deliver(url.into(), token, queue));
+            sender
+        });
+    }
+
+    pub fn tell(&self, spec: &Spec, previous: Option<&Decision>, decision: &Decision) {
+        let (Some(sender), Some(event)) = (&*self.0.locked(), event(previous, decision)) else { return };
+        // Chat services show `text`, and read these three characters as markup.
+        let text = format!("{}: {}. {}", spec.policy.name, decision.headline(), decision.reasons.join(" ")).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        if sender.try_send(json!({ "event": event, "policy": spec.policy.name, "id": spec.policy.id, "target": spec.target, "text": text, "decision": decision })).is_err() {
+            tracing::warn!("the webhook is {QUEUE} messages behind, so one about {} is dropped", spec.policy.name);
+        }
+    }
+}
+
+fn event(previous: Option<&Decision>, decision: &Decision) -> Option<&'static str> {
+    match (previous.is_some_and(|previous| previous.outcome == Outcome::Error), decision.outcome) {
+        (_, Outcome::ScaleOut | Outcome::ScaleIn) if !decision.dry_run => Some("action"),
+        (false, Outcome::Error) => Some("failure"),
+        (true, outcome) if outcome != Outcome::Error => Some("recovery"),
+        _ => None,
+    }
+}
+
+async fn deliver(url: String, token: Option<String>, mut queue: mpsc::Receiver<Value>) {
+    let client = match crate::cli::http_client(&url, Duration::from_secs(10)) {
+        Ok(client) => client,
+        Err(error) => return tracing::error!("the webhook cannot be used: {error}"),
+    };
+    while let Some(message) = queue.recv().await {
+        for (attempt, wait) in [(1, 1), (2, 5), (3, 0)] {
+            let request = token.iter().fold(client.post(&url).json(&message), |request, token| request.bearer_auth(token));
+            let sent: Result<_, _> = request.send().await.and_then(reqwest::Response::error_for_status);
+            let Err(error) = sent else { break };
+            tracing::warn!("the webhook failed (try {attempt} of 3): {}", causes(&error.without_url()));
+            tokio::time::sleep(Duration::from_secs(wait)).await;
+        }
+    }
+}
