@@ -32,7 +32,10 @@ pub fn start(control: &Arc<Control>, runner: &Arc<Runner>, spec: &Arc<Spec>) -> 
 
 /// Also while the policy is paused or off schedule, so that retirements under way are finished.
 async fn renew_permit(control: &Control, spec: &Spec) {
-    while !spec.policy.dry_run {
+    if spec.policy.dry_run {
+        return;
+    }
+    loop {
         let mut wait = RENEWAL;
         if let Ok(target) = control.services.host.process(Kind::Target, &spec.policy.target.label).await
             && let Some(until) = control.permit()

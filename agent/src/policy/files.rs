@@ -39,7 +39,8 @@ pub fn read(source: &Arc<Source>, context: Context) -> File {
     let top = Body::root(source, &node, &report);
     let blocks = top.labelled("scaling");
     if blocks.is_empty() && top.has("policy") {
-        top.error("policy", "this is the old syntax, with no `scaling` block; wrap the whole file in scaling \"NAME\" { ... }");
+        top.error("policy", "this is the old syntax, with no `scaling` block; wrap the whole file in scaling \"NAME\" { ... }, \
+             and write plugins as labelled blocks, such as strategy \"target-value\" { target = 70 }");
     } else {
         top.finish(|key| (key == "job").then(|| "this looks like a job file; Tidewright reads a job's policies from Nomad".into()));
     }
@@ -63,7 +64,7 @@ pub fn read(source: &Arc<Source>, context: Context) -> File {
 fn scaling(id: String, name: String, block: &Body, context: Context, report: &Report) -> Reading {
     let errors = report.errors();
     let enabled = block.flag("enabled");
-    let reading = |state, mentions| Reading { id: id.clone(), name: name.clone(), place: block.place(), state, mentions };
+    let reading = |state, mentions| Reading { id: id.clone(), place: block.place(), state, mentions };
     if enabled == Some(false) {
         return reading(State::Disabled, Vec::new());
     } else if !block.has("enabled") {

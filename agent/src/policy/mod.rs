@@ -39,7 +39,6 @@ pub struct Mention {
 /// One `scaling` block, as read.
 pub struct Reading {
     pub id: String,
-    pub name: String,
     pub place: Place,
     pub state: State,
     pub mentions: Vec<Mention>,

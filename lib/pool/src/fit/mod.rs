@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 pub use demand::{Demand, Planner};
 pub use drain::DrainCheck;
-use tidewright_nomad::{Cluster, JobId};
+use tidewright_nomad::{Alloc, Cluster, GroupId, JobId};
 
 use crate::Pool;
 
@@ -20,4 +20,18 @@ pub fn missing_jobs(pool: &Pool, cluster: &Cluster) -> BTreeSet<JobId> {
     let services = pool.nodes(cluster).flat_map(|node| cluster.allocs_on(&node.id)).filter(|alloc| alloc.must_move());
     let jobs = services.map(|alloc| &alloc.group.job).chain(cluster.blocked().map(|evaluation| &evaluation.job));
     jobs.filter(|job| cluster.job(job).is_none()).cloned().collect()
+}
+
+/// Whether one more allocation of a group could be placed in the pool now. None if the model cannot tell.
+pub fn has_room_for(group: &GroupId, pool: &Pool, cluster: &Cluster) -> Option<bool> {
+    let (ask, rooms) = (ask::Ask::new(group, cluster)?, room::Room::of(pool.nodes(cluster).filter(|node| node.is_serving()), cluster, Alloc::is_wanted));
+    let mut verdict = Some(false);
+    for room in &rooms {
+        match ask.fits(room) {
+            Ok(()) => return Some(true),
+            Err(ask::Obstacle::Unjudged(..)) => verdict = None,
+            Err(_) => {}
+        }
+    }
+    verdict
 }

@@ -1,0 +1,30 @@
+//! The placement model's verdicts on a live cluster, for holding against Nomad's scheduler in `e2e/`.
+//!
+//! It reads a JSON list of questions on stdin, each about one datacenter, and prints a list of answers.
+
+use serde_json::{Value, json};
+use tidewright_nomad::{Client, GroupId, JobId, Scope, View};
+use tidewright_pool::{Pool, fit};
+use tidewright_sdk::{Config, Result};
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let view = View::new(Client::new(&Config::default())?, Scope::Everything);
+    let mut answers = Vec::new();
+    for question in serde_json::from_reader::<_, Vec<Value>>(std::io::stdin())? {
+        let words = |key: &str| question[key].as_array().into_iter().flatten().filter_map(Value::as_str).collect::<Vec<_>>();
+        let pool = Pool::from_config(&[("datacenter", question["datacenter"].as_str().unwrap_or_default())].into())?;
+        let probes: Vec<_> = words("probes").into_iter().map(|id| GroupId { job: JobId { namespace: "default".into(), id: id.into() }, name: "g".into() }).collect();
+        let mut jobs = view.read(|cluster| fit::missing_jobs(&pool, cluster)).await?;
+        jobs.extend(probes.iter().map(|probe| probe.job.clone()));
+        view.load_jobs(jobs).await?;
+        let answer = view.read(|cluster| {
+            let room: Vec<_> = probes.iter().map(|probe| fit::has_room_for(probe, &pool, cluster)).collect();
+            let drains: Vec<_> = fit::DrainCheck::with(&pool, cluster, |mut check| words("drain").into_iter().map(|node| check.remove(node).err()).collect());
+            json!({ "room": room, "drain": drains, "new_nodes": fit::Planner::default().demand(&pool, cluster, jiff::Timestamp::now()).new_nodes })
+        });
+        answers.push(answer.await?);
+    }
+    println!("{}", Value::from(answers));
+    Ok(())
+}
