@@ -240,6 +240,8 @@ fn damping(policy: &Body) -> Damping {
         match (count, percentage, period) {
             (Some(count), None, Some(period)) => return Some(RateLimit { direction, amount: Amount::Count(count), period }),
             (None, Some(share), Some(period)) => return Some(RateLimit { direction, amount: Amount::Percentage(share), period }),
+            // A value that cannot be read has been reported.
+            (None, None, _) if body.has("count") || body.has("percentage") => {}
             _ => body.error("", "a rate limit needs a `period`, and one of `count` and `percentage`"),
         }
         None

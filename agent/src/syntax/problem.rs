@@ -130,6 +130,8 @@ impl Report {
     }
 
     pub fn into_problems(self) -> Vec<Problem> {
-        self.0.into_inner().0
+        let (mut problems, _) = self.0.into_inner();
+        problems.sort_by_key(|problem| problem.place.as_ref().map(|place| (place.source.name.clone(), place.span.start)));
+        problems
     }
 }

@@ -35,6 +35,7 @@ pub struct LastDrain {
     #[serde(deserialize_with = "or_default")]
     pub meta: BTreeMap<String, String>,
     /// RFC 3339.
+    #[serde(deserialize_with = "or_default")]
     pub started_at: String,
 }
 
@@ -165,6 +166,7 @@ struct Raw {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 struct RawDrain {
+    #[serde(deserialize_with = "or_default")]
     force_deadline: String,
 }
 
@@ -320,7 +322,7 @@ impl From<Raw> for Node {
             status_since: raw.status_updated_at,
             ineligible: raw.scheduling_eligibility != "eligible",
             draining: raw.drain_strategy.is_some(),
-            // Go's zero time stands for "no deadline".
+            // Go's zero time, which Nomad writes as null or as the year 1, stands for "no deadline".
             drain_deadline: raw.drain_strategy.map(|drain| drain.force_deadline).filter(|time| !time.starts_with("0001")).unwrap_or_default(),
             last_drain: raw.last_drain,
             create_index: raw.create_index,
@@ -349,4 +351,10 @@ mod tests {
         assert_eq!(node.reserved_ports, [22..=22, 80..=82]);
         assert_eq!(["a", "b", "é", "c"].map(|key| node.attributes.get(key)), [Some(""), Some("2"), Some("3"), None]);
     }
+}
+
+#[test]
+fn a_drain_with_no_deadline_has_null_times() {
+    let node: Node = serde_json::from_str(r#"{"DrainStrategy":{"ForceDeadline":null},"LastDrain":{"Status":"draining","StartedAt":null}}"#).unwrap();
+    assert!(node.draining && node.drain_deadline.is_empty());
 }

@@ -71,7 +71,7 @@ fn it_never_asks_for_less_than_target_value() {
         let mut random = fastrand::Rng::with_seed(seed);
         let (count, time) = (random.u32(0..30), |step: i64| jiff::Timestamp::from_second(step * 600).unwrap());
         let point = |step| Point { time: time(step), value: 70.0 + 50.0 * (step as f64 / 144.0 * std::f64::consts::TAU).sin() + random.f64() };
-        let input = Input { points: (0..300 + seed as i64).map(point).collect(), serving_history: vec![(time(0), count)], ..Input::of([("target", "70")], &[], count) };
+        let input = Input { points: (0..500 + seed as i64).map(point).collect(), serving_history: vec![(time(0), count)], ..Input::of([("target", "70")], &[], count) };
         let wanted = |proposal: Result<Proposal>| match proposal.unwrap().answer {
             Answer::Up(count) | Answer::Down(count) => count,
             Answer::Hold => count,

@@ -1,10 +1,21 @@
 //! Demand a little way ahead: the usual shape of this time of day or week, scaled to today's level.
 
 const DAY: i64 = 86_400;
-/// Each period, its name, and how many past ones are averaged.
-const PERIODS: [(i64, &str, i64); 2] = [(DAY, "daily", 7), (7 * DAY, "weekly", 4)];
-/// Today's level is taken over this long.
-const LEVEL_SPAN: i64 = 600;
+
+#[derive(Clone, Copy)]
+struct Model {
+    pattern: &'static str,
+    period: i64,
+    /// How many past periods make the usual shape.
+    depth: i64,
+    /// Today's level is taken from this many points, this far apart: few for smooth load, and many for noisy load.
+    level: (i64, i64),
+}
+
+const WEEKLY: Model = Model { pattern: "weekly", period: 7 * DAY, depth: 4, level: (2, 150) };
+const DAILY: Model = Model { pattern: "daily", period: DAY, depth: 7, level: (2, 150) };
+/// A tie goes to the earlier one.
+const MODELS: [Model; 4] = [WEEKLY, Model { level: (8, 600), ..WEEKLY }, DAILY, Model { level: (8, 600), ..DAILY }];
 /// The forecasts of the last day are checked, at this many times.
 const TRIALS: i64 = 96;
 /// A pattern must beat "no change" by this much, so that chance is not taken for one.
@@ -48,26 +59,27 @@ impl Series {
     }
 
     /// The median at this time of past periods, so that one odd day does not become the pattern.
-    fn usual(&self, time: i64, period: i64, most: i64) -> Option<f64> {
-        let mut past: Vec<f64> = (1..=most).filter_map(|back| self.at(time - back * period)).collect();
+    fn usual(&self, time: i64, model: Model) -> Option<f64> {
+        let mut past: Vec<f64> = (1..=model.depth).filter_map(|back| self.at(time - back * model.period)).collect();
         past.sort_by(f64::total_cmp);
         Some((past.get(past.len() / 2)? + past[(past.len() - 1) / 2]) / 2.0)
     }
 
-    /// The demand at `now`, moved as the usual shape moves in the next `ahead`, in proportion to today's level.
-    fn predict(&self, now: i64, ahead: i64, period: i64, most: i64) -> Option<f64> {
-        let recent = [now, now - LEVEL_SPAN / 2, now - LEVEL_SPAN];
-        let (actual, usual) = (recent.iter().map(|time| self.at(*time)).sum::<Option<f64>>()?, recent.iter().map(|time| self.usual(*time, period, most)).sum::<Option<f64>>()?);
+    /// The recent demand, moved as the usual shape moves in the next `ahead`, in proportion to today's level.
+    fn predict(&self, now: i64, ahead: i64, model: Model) -> Option<f64> {
+        let (points, apart) = model.level;
+        let mean = |value: &dyn Fn(i64) -> Option<f64>| (0..points).map(|back| value(now - back * apart)).sum::<Option<f64>>().map(|sum| sum / points as f64);
+        let (actual, usual) = (mean(&|time| self.at(time))?, mean(&|time| self.usual(time, model))?);
         let level = if usual > 0.0 { (actual / usual).clamp(0.5, 2.0) } else { 1.0 };
-        Some((self.at(now)? + level * (self.usual(now + ahead, period, most)? - self.usual(now, period, most)?)).max(0.0))
+        Some((actual + level * (self.usual(now + ahead, model)? - usual)).max(0.0))
     }
 
     /// None unless most of the last day can be checked. Each trial sees only what was known at its time.
-    fn errors(&self, now: i64, lead: i64, period: i64, most: i64) -> Option<Errors> {
+    fn errors(&self, now: i64, lead: i64, model: Model) -> Option<Errors> {
         // On a fixed grid, so that the verdict does not flicker from one evaluation to the next.
         let (pace, mut sums, mut trials) = (DAY / TRIALS, [0.0; 3], 0);
         for time in (0..TRIALS).map(|back| ((now - lead) / pace - back) * pace) {
-            let trial = || Some((self.at(time + lead)?, [self.predict(time, lead, period, most)?, self.at(time + lead - period)?, self.at(time)?]));
+            let trial = || Some((self.at(time + lead)?, [self.predict(time, lead, model)?, self.at(time + lead - model.period)?, self.at(time)?]));
             if let Some((actual, guesses)) = trial() {
                 sums.iter_mut().zip(guesses).for_each(|(sum, guess)| *sum += (guess - actual).abs());
                 trials += 1;
@@ -81,20 +93,20 @@ impl Series {
     pub fn forecast(&self, lead: i64) -> Result<Forecast, &'static str> {
         const TOO_SHORT: &str = "it needs two days of history";
         let now = self.points.last().ok_or(TOO_SHORT)?.0;
-        let tried: Vec<_> = PERIODS.iter().filter_map(|(period, pattern, most)| Some((self.errors(now, lead, *period, *most)?, *period, *pattern, *most))).collect();
+        let tried: Vec<_> = MODELS.into_iter().filter_map(|model| Some((self.errors(now, lead, model)?, model))).collect();
         // A weekly pattern knows about Monday before Sunday's errors show it, so it wins unless it is clearly worse.
-        let score = |(errors, period, ..): &&(Errors, i64, &str, i64)| errors.model * if *period == DAY { 1.5 } else { 1.0 };
-        let (errors, period, pattern, most) = tried.iter().min_by(|a, b| score(a).total_cmp(&score(b))).ok_or(TOO_SHORT)?;
+        let score = |(errors, model): &&(Errors, Model)| errors.model * if model.period == DAY { 1.5 } else { 1.0 };
+        let (errors, model) = tried.iter().min_by(|a, b| score(a).total_cmp(&score(b))).ok_or(TOO_SHORT)?;
         // A quiet day is as well foretold by "no change", so the pattern may also prove itself on this day of its last period.
         let proves_itself = |errors: &Errors| errors.model < errors.no_change * MARGIN;
-        let earlier = || self.errors(now - period + DAY, lead, DAY, 7).filter(|_| *period > DAY);
+        let earlier = || (model.period > DAY).then(|| self.errors(now - model.period + DAY, lead, *model).or_else(|| self.errors(now - model.period + DAY, lead, DAILY)))?;
         if errors.model > errors.last_period * (1.0 + 1e-9) + 1e-9 {
             return Err("its recent error is worse than that of \"same as last period\"");
         } else if !proves_itself(errors) && !earlier().is_some_and(|errors| proves_itself(&errors)) {
             return Err("the load shows no daily or weekly pattern");
         }
-        let expected = (1..=8).map(|part| self.predict(now, lead * part / 8, *period, *most)).collect::<Option<Vec<f64>>>();
-        Ok(Forecast { peak: expected.ok_or("the history has a gap at this time")?.into_iter().fold(0.0, f64::max), pattern })
+        let expected = (1..=8).map(|part| self.predict(now, lead * part / 8, *model)).collect::<Option<Vec<f64>>>();
+        Ok(Forecast { peak: expected.ok_or("the history has a gap at this time")?.into_iter().fold(0.0, f64::max), pattern: model.pattern })
     }
 }
 

@@ -149,7 +149,9 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         }
         let now = (self.now)();
         let due = census.members.iter().filter(|member| member.standing == Standing::NeverJoined).map(|member| &member.instance).find(|instance| {
-            let rested = self.memory().attempts.get(&instance.id).is_none_or(|attempts| now >= attempts.not_before && attempts.refused.is_none());
+            let memory = self.memory();
+            let may_ask_again = |attempts: &Attempts| now >= attempts.not_before && (attempts.refused.is_none() || memory.recent_refusal(now).is_none());
+            let rested = memory.attempts.get(&instance.id).is_none_or(may_ask_again);
             rested && instance.lifecycle == Lifecycle::InService && !(instance.protected && self.settings.respect_protection)
         });
         if let Some(instance) = due

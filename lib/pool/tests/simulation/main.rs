@@ -79,7 +79,7 @@ impl Run {
             ("max_parallel_drains", &world.random.u32(..3).to_string()),
             ("scale_in_protection", "true"),
         ]);
-        let (view, own_node, ceiling) = (world.cluster(), world.clients.keys().next().cloned(), max + surge);
+        let (view, own_node, ceiling) = (world.cluster(true), world.clients.keys().next().cloned(), max + surge);
         let state = State { world, view, faulty: false, blinded: None, crash_in: None, permitted: true, own_node, ceiling, may_replace, broken: vec![], writes: <_>::default() };
         let settings = Settings::new("g", &Config::default(), &keys).unwrap();
         Self { rig: Rig(Mutex::new(state)), settings, purges, policy: policy(max), plugin: <_>::default(), agent: <_>::default() }
@@ -234,7 +234,8 @@ fn a_day_of_spot_churn_never_stops_scale_out() {
             world.clients.retain(|id, _| world.machines.iter().any(|machine| machine.instance.id == *id));
         }
         run.tick(8 + (tick / 360 % 5) as u32);
-        let (before, status) = (run.rig.state().clone(), run.status().unwrap());
+        let status = run.status().unwrap();
+        let before = run.rig.state().clone();
         let count = status.capacity().count();
         assert!(status.not_ready.is_none() && status.leaving > 0, "tick {tick}: {status:?}");
         let trial = Run { rig: Rig(Mutex::new(before)), settings: run.settings.clone(), policy: run.policy.clone(), ..Run::new(1, 0, 1) };

@@ -63,7 +63,7 @@ impl State {
     }
 
     pub fn catch_up(&mut self) {
-        self.view = self.world.cluster();
+        self.view = self.world.cluster(self.blinded != Some(Blinded::Allocations));
         if self.blinded == Some(Blinded::NodeEvents) {
             self.world.clients.values().map(|client| self.as_seen(client.node.clone())).collect::<Vec<_>>().into_iter().for_each(|node| self.view.put_node(node));
         }

@@ -107,13 +107,13 @@ impl World {
         Group { instances: self.machines.iter().map(|machine| machine.instance.clone()).collect(), ..self.group.clone() }
     }
 
-    pub fn cluster(&self) -> Cluster {
+    pub fn cluster(&self, with_allocs: bool) -> Cluster {
         let mut cluster = Cluster::default();
         let groups = vec![TaskGroup { name: "g".into(), ask: Resources { cpu: 10, ..Resources::default() }, ..TaskGroup::default() }];
         cluster.put_job(Job { id: "Service".into(), namespace: "default".into(), datacenters: vec!["*".into()], node_pool: "all".into(), groups, ..Job::default() });
         for client in self.clients.values() {
             cluster.put_node(client.node.clone());
-            client.allocs.iter().for_each(|(alloc, _)| cluster.put_alloc(alloc.clone()));
+            client.allocs.iter().filter(|_| with_allocs).for_each(|(alloc, _)| cluster.put_alloc(alloc.clone()));
         }
         cluster
     }

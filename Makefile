@@ -1,0 +1,49 @@
+export PATH := $(CURDIR)/.tools/venv/bin:$(PATH):$(CURDIR)/.tools/bin
+export PYTHONPATH := $(CURDIR)/e2e
+# The tests mostly wait, so more of them run at once than there are cores.
+WORKERS ?= 3
+
+.PHONY: demo test lint tools go release dist bench simulation forecasts
+
+demo:
+	scripts/tools.sh
+	cargo build --locked --workspace
+	python3 -u -m demo $(if $(KEEP),--keep)
+
+test: go
+	cargo test --locked --workspace
+	cargo build --locked --workspace --bins --examples
+	python3 -m pytest -q -n $(WORKERS)
+
+lint: go
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cd examples/go && go vet ./... && test -z "$$(gofmt -l .)"
+	python3 -m ruff check
+	python3 -m ruff format --check
+	python3 -m mypy
+
+tools:
+	scripts/tools.sh test
+
+go: tools
+	cd examples/go && go generate
+
+release:
+	cargo build --locked --release --workspace
+
+dist: release
+	scripts/dist.sh
+
+# CASES picks some, such as CASES="small pool:1000".
+bench: release
+	scripts/tools.sh
+	$(if $(CASES),,cargo bench --locked --workspace --bench model)
+	TIDEWRIGHT=$(CURDIR)/target/release/tidewright python3 -m bench.fleet $(CASES)
+
+forecasts: release
+	scripts/tools.sh
+	TIDEWRIGHT=$(CURDIR)/target/release/tidewright python3 -m bench.forecasts
+
+simulation:
+	SEEDS=100000 cargo test --locked --release --workspace --test simulation no_promise -- --nocapture

@@ -1,0 +1,165 @@
+"""moto, behind a front that adds what AWS's API reference describes and moto lacks.
+
+The front has size checks, scaling activities, instance refreshes, slow terminations, failed launches and faults.
+"""
+
+import re
+import threading
+import time
+import urllib.error
+import urllib.parse
+import urllib.request
+import uuid
+from collections.abc import Callable
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from typing import Any
+
+import boto3
+from botocore.config import Config
+
+from .procs import LOOPBACK, Process, Site, call, free_port, tool
+
+REGION = "us-east-1"
+ENV = {"AWS_ACCESS_KEY_ID": "AKIDRIG", "AWS_SECRET_ACCESS_KEY": "rig", "AWS_REGION": REGION, "AWS_EC2_METADATA_DISABLED": "true"}
+TERMINATE, UPDATE = "TerminateInstanceInAutoScalingGroup", "UpdateAutoScalingGroup"
+Reply = tuple[int, str]
+
+
+def refusal(code: str, message: str = "", status: int = 400) -> Reply:
+    return status, f"<ErrorResponse><Error><Type>Sender</Type><Code>{code}</Code><Message>{message}</Message></Error></ErrorResponse>"
+
+
+def _xml(fields: dict[str, object]) -> str:
+    return "".join(f"<{name}>{value}</{name}>" for name, value in fields.items())
+
+
+def _result(action: str, fields: dict[str, object]) -> Reply:
+    return 200, _xml({f"{action}Response": _xml({f"{action}Result": _xml(fields)})})
+
+
+class Moto:
+    def __init__(self, home: Path) -> None:
+        port = free_port()
+        self.url = f"http://{LOOPBACK}:{port}"
+        self.process = Process([tool("moto_server"), "-H", LOOPBACK, "-p", str(port)], home, ENV)
+        self.process.await_ready(lambda: call(f"{self.url}/moto-api/"))
+        session, direct = boto3.Session("rig", "rig", region_name=REGION), Config(proxies={})
+        self.scaling = session.client("autoscaling", endpoint_url=self.url, config=direct)
+        machine = {"ImageId": "ami-12c6146b", "InstanceType": "t3.micro"}
+        session.client("ec2", endpoint_url=self.url, config=direct).create_launch_template(LaunchTemplateName="rig", LaunchTemplateData=machine)
+
+    def close(self) -> None:
+        self.process.kill()
+
+
+class Group:
+    """One Auto Scaling group, and the front that the agent reaches it through."""
+
+    def __init__(self, moto: Moto, desired: int, name: str = "") -> None:
+        self.moto, self.name = moto, name or f"work-{uuid.uuid4().hex[:6]}"
+        sizes = {"MinSize": 0, "MaxSize": 5000, "DesiredCapacity": desired}
+        template = {"LaunchTemplateName": "rig", "Version": "1"}
+        moto.scaling.create_auto_scaling_group(AutoScalingGroupName=self.name, AvailabilityZones=[f"{REGION}a"], LaunchTemplate=template, **sizes)
+        # Gets each call's parameters, and a function that carries it out. It may answer in its place.
+        self.fault: Callable[[dict[str, str], Callable[[], Reply]], Reply | None] = lambda *_: None
+        self.on_terminate: Callable[[str], None] = lambda _: None
+        self.termination_takes = 0.0
+        self.launch_failure = ""
+        self.refresh = ""
+        # Instances that only the front knows of, and desired places that have no instance.
+        self.extra: list[str] = []
+        self.unfilled = 0
+        self.terminated: dict[str, float] = {}
+        self.writes: list[tuple[float, dict[str, str]]] = []
+        self._activities: list[tuple[str, float, float, str]] = []
+        self._lock = threading.RLock()
+        self.front = Site(self._answer, {"Content-Type": "text/xml"})
+
+    def close(self) -> None:
+        self.front.close()
+
+    def describe(self) -> dict[str, Any]:
+        with self._lock:
+            group: dict[str, Any] = self.moto.scaling.describe_auto_scaling_groups(AutoScalingGroupNames=[self.name])["AutoScalingGroups"][0]
+            return group
+
+    @property
+    def desired(self) -> int:
+        return int(self.describe()["DesiredCapacity"]) + self.unfilled + len(self.extra)
+
+    def machines(self) -> set[str]:
+        """The instances that are powered on."""
+        with self._lock:
+            return {instance["InstanceId"] for instance in self.describe()["Instances"]} | self._terminating()
+
+    def change(self, method: str, **arguments: object) -> None:
+        with self._lock:
+            getattr(self.moto.scaling, method)(AutoScalingGroupName=self.name, **arguments)
+
+    def _terminating(self) -> set[str]:
+        return {instance for instance, ends in self.terminated.items() if time.time() < ends}
+
+    def _answer(self, request: BaseHTTPRequestHandler, body: bytes) -> Reply:
+        asked = dict(urllib.parse.parse_qsl(body.decode())) | {"Authorization": request.headers.get("Authorization", "")}
+
+        def forward() -> Reply:
+            try:
+                with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(urllib.request.Request(self.moto.url, body, dict(request.headers))) as reply:
+                    return reply.status, reply.read().decode()
+            except urllib.error.HTTPError as error:
+                return error.code, error.read().decode()
+
+        def carry_out() -> Reply:
+            with self._lock:
+                if not asked["Action"].startswith("Describe"):
+                    self.writes.append((time.time(), asked))
+                handler = getattr(self, re.sub("(?=[A-Z])", "_", asked["Action"]).lower(), None)
+                reply: Reply = handler(asked, forward) if handler else forward()
+                return reply
+
+        return self.fault(asked, carry_out) or carry_out()
+
+    def _describe_auto_scaling_groups(self, _: dict[str, str], forward: Callable[[], Reply]) -> Reply:
+        status, text = forward()
+        states = dict.fromkeys(self.extra, "InService") | dict.fromkeys(self._terminating(), "Terminating")
+        facts = {"AvailabilityZone": f"{REGION}a", "HealthStatus": "Healthy", "ProtectedFromScaleIn": "false"}
+        members = "".join(_xml({"member": _xml({"InstanceId": name, "LifecycleState": state, **facts})}) for name, state in states.items())
+        text = re.sub(r"<Instances\s*/>", "<Instances></Instances>", text).replace("<Instances>", f"<Instances>{members}")
+        more = self.unfilled + len(self.extra)
+        return status, re.sub(r"(?<=<DesiredCapacity>)\d+", lambda found: str(int(found[0]) + more), text)
+
+    def _describe_scaling_activities(self, asked: dict[str, str], _: object) -> Reply:
+        def member(what: str, start: float, end: float, failure: str) -> str:
+            def stamp(moment: float) -> str:
+                return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
+
+            fields: dict[str, object] = {"ActivityId": start, "AutoScalingGroupName": self.name, "Cause": what, "Description": what, "StartTime": stamp(start)}
+            ended = {"StatusCode": "Failed" if failure else "Successful", "StatusMessage": failure, "EndTime": stamp(end)}
+            return _xml({"member": _xml(fields | (ended if time.time() >= end else {"StatusCode": "InProgress"}))})
+
+        return _result(asked["Action"], {"Activities": "".join(member(*activity) for activity in reversed(self._activities[-100:]))})
+
+    def _describe_instance_refreshes(self, asked: dict[str, str], _: object) -> Reply:
+        return _result(asked["Action"], {"InstanceRefreshes": self.refresh and _xml({"member": _xml({"Status": self.refresh})})})
+
+    def _update_auto_scaling_group(self, asked: dict[str, str], forward: Callable[[], Reply]) -> Reply:
+        group, desired = self.describe(), int(asked["DesiredCapacity"])
+        if not group["MinSize"] <= desired <= group["MaxSize"]:
+            return refusal("ValidationError", f"Desired capacity:{desired} must be between the specified min size and max size")
+        self._activities.append(("Launching a new EC2 instance", time.time(), time.time(), self.launch_failure))
+        if not self.launch_failure:
+            return forward()
+        self.unfilled = desired - group["DesiredCapacity"] - len(self.extra)
+        return _result(asked["Action"], {})
+
+    def _terminate_instance_in_auto_scaling_group(self, asked: dict[str, str], forward: Callable[[], Reply]) -> Reply:
+        group, instance = self.describe(), asked["InstanceId"]
+        if all(member["InstanceId"] != instance for member in group["Instances"]):
+            return refusal("ValidationError", "Instance Id not found - No managed instance found")
+        if asked["ShouldDecrementDesiredCapacity"] == "true" and group["DesiredCapacity"] <= group["MinSize"]:
+            return refusal("ValidationError", "Terminating instance without replacement will violate group's min size constraint")
+        self.on_terminate(instance)
+        self.terminated[instance] = time.time() + self.termination_takes
+        self._activities.append((f"Terminating EC2 instance: {instance}", time.time(), self.terminated[instance], ""))
+        return forward()

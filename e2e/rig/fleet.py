@@ -1,0 +1,48 @@
+"""Turns a group's instances into real Nomad clients, and notes any that is terminated with work on it."""
+
+import threading
+import time
+from typing import Any
+
+from .aws import Group
+from .nomad import Client, Nomad
+
+
+class Fleet:
+    def __init__(self, nomad: Nomad, group: Group, boot: float = 0, **settings: Any) -> None:
+        self.nomad, self.group, self.boot = nomad, group, boot
+        self.settings = {"node_class": "work", **settings}
+        self.clients: dict[str, Client] = {}
+        self.killed_busy: list[str] = []
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._tend, daemon=True)
+        group.on_terminate = self._witness
+        self._thread.start()
+
+    @property
+    def nodes(self) -> list[str]:
+        """Oldest first."""
+        return [client.id for client in list(self.clients.values())]
+
+    def instance_of(self, node: str) -> str:
+        return next(instance for instance, client in list(self.clients.items()) if client.id == node)
+
+    def close(self) -> None:
+        self._stop.set()
+        self._thread.join()
+
+    def _witness(self, instance: str) -> None:
+        client = self.clients.get(instance)
+        if client and client.id in self.nomad.running():
+            self.killed_busy.append(instance)
+
+    def _tend(self) -> None:
+        launched: dict[str, float] = {}
+        while not self._stop.wait(0.3):
+            machines = self.group.machines()
+            for instance in self.clients.keys() - machines:
+                self.clients[instance].kill()
+                del self.clients[instance]
+            booted = [it for it in sorted(machines - self.clients.keys()) if time.time() - launched.setdefault(it, time.time()) >= self.boot]
+            if booted:
+                self.clients[booted[0]] = Client(self.nomad, booted[0], **self.settings)

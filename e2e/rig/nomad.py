@@ -1,0 +1,155 @@
+"""Real Nomad servers and clients, which reach nothing but each other."""
+
+import json
+import subprocess
+import uuid
+from pathlib import Path
+from typing import Any
+
+from .procs import LOOPBACK, Process, Site, call, free_port, tool, until
+
+Json = dict[str, Any]
+
+
+def _hcl(settings: Json) -> str:
+    def line(key: str, value: object) -> str:
+        name = json.dumps(key) if "." in key else key
+        return f"{name} {{\n{_hcl(value)}}}\n" if isinstance(value, dict) else f"{name} = {json.dumps(value)}\n"
+
+    return "".join(line(key, value) for key, value in settings.items())
+
+
+def _agent(home: Path, name: str, settings: Json, env: dict[str, str] | None = None) -> tuple[Process, dict[str, int]]:
+    ports = settings.pop("ports", None) or {kind: free_port() for kind in ("http", "rpc", "serf")}
+    config = {
+        "name": name,
+        "data_dir": str(home / "d"),
+        "bind_addr": LOOPBACK,
+        "advertise": dict.fromkeys(ports, LOOPBACK),
+        "ports": ports,
+        "disable_update_check": True,
+        # Nomad dials Consul even when told not to use it.
+        "consul": {"address": f"unix://{home}/none", "auto_advertise": False, "server_auto_join": False, "client_auto_join": False},
+        **settings,
+    }
+    home.mkdir(parents=True, exist_ok=True)
+    # As root, raw_exec would otherwise make cgroups.
+    driver = 'plugin "raw_exec" {\n  config {\n    enabled = true\n    no_cgroups = true\n  }\n}\n'
+    (home / "nomad.hcl").write_text(_hcl(config) + driver)
+    return Process([tool("nomad"), "agent", "-config=nomad.hcl"], home, env), ports
+
+
+class Client:
+    """A raw_exec client. With an instance ID, it learns that from a metadata server of our own."""
+
+    def __init__(self, nomad: "Nomad", instance: str = "", datacenter: str = "dc1", **settings: Any) -> None:
+        self.id, self.metadata, env = str(uuid.uuid4()), None, {}
+        home, denied = nomad.home / self.id[:6], ["env_gce", "env_azure", "env_digitalocean", "consul", "vault"]
+        if instance:
+            facts = {"token": "t", "ami-id": "ami-0", "instance-id": instance}
+            self.metadata = Site(
+                lambda request, _: (200, facts[name]) if (name := request.path.rpartition("/")[2]) in facts else (404, ""),
+                {"X-Aws-Ec2-Metadata-Token-Ttl-Seconds": "3600"},
+            )
+            env = {"AWS_ENV_URL": f"{self.metadata.url}/latest/meta-data/", "AWS_EC2_METADATA_SERVICE_ENDPOINT": self.metadata.url}
+        else:
+            denied.append("env_aws")
+        client = {
+            "enabled": True,
+            "servers": [f"{LOOPBACK}:{ports['rpc']}" for ports in nomad.ports],
+            "network_interface": "lo",
+            "cpu_total_compute": 1000,
+            "memory_total_mb": 1024,
+            "cgroup_parent": f"tw-{self.id[:6]}",
+            "gc_disk_usage_threshold": 100,
+            "options": {"fingerprint.denylist": ",".join(denied), "driver.allowlist": "raw_exec"},
+            **settings,
+        }
+        (home / "d/client").mkdir(parents=True)
+        (home / "d/client/client-id").write_text(self.id)
+        roles = {"datacenter": datacenter, "client": client, "acl": {"enabled": bool(nomad.token)}}
+        self.process, _ = _agent(home, instance or self.id[:6], roles, env)
+        nomad.clients.append(self)
+        self.process.await_ready(lambda: nomad.api(f"node/{self.id}")["Status"] == "ready")
+
+    def kill(self) -> None:
+        self.process.kill()
+        if self.metadata:
+            self.metadata.close()
+        # As root, Nomad mounts a tmpfs for each task and makes a cgroup.
+        for mount in (line.split()[1] for line in Path("/proc/mounts").read_text().splitlines()):
+            if mount.startswith(f"{self.process.home}/"):
+                subprocess.run(["umount", "--lazy", mount], check=False)
+        groups = [str(path) for pattern in ("", "*/") for path in Path("/sys/fs/cgroup").glob(f"{pattern}tw-{self.id[:6]}")]
+        if groups:
+            subprocess.run(["find", *groups, "-depth", "-type", "d", "-delete"], check=False, stderr=subprocess.DEVNULL)
+
+
+class Nomad:
+    def __init__(self, home: Path, servers: int = 1, acl: bool = False, heartbeat_grace: str = "10s") -> None:
+        self.home, self.token = home, ""
+        self.clients: list[Client] = []
+        self.ports = [{kind: free_port() for kind in ("http", "rpc", "serf")} for _ in range(servers)]
+        self.urls = [f"http://{LOOPBACK}:{ports['http']}" for ports in self.ports]
+        self.url = self.urls[0]
+        server: Json = {"enabled": True, "bootstrap_expect": servers, "heartbeat_grace": heartbeat_grace}
+        if servers > 1:
+            server["server_join"] = {"retry_join": [f"{LOOPBACK}:{ports['serf']}" for ports in self.ports], "retry_interval": "500ms"}
+        roles = {"server": server, "acl": {"enabled": acl}, "log_level": "INFO"}
+        self.servers = [_agent(home / f"server{n}", f"server{n}", {**roles, "ports": ports})[0] for n, ports in enumerate(self.ports)]
+
+    def await_ready(self, acl: bool = False) -> None:
+        self.servers[0].await_ready(lambda: any("initialized keyring" in it.log for it in self.servers) and self.api("status/leader"))
+        if acl:
+            self.token = self.api("acl/bootstrap", method="POST")["SecretID"]
+
+    def close(self) -> None:
+        for client in self.clients:
+            client.kill()
+        for server in self.servers:
+            server.kill()
+
+    def api(self, path: str, body: object = None, method: str | None = None) -> Any:
+        return call(f"{self.url}/v1/{path}", body, method, {"X-Nomad-Token": self.token})
+
+    def token_for(self, rules: str) -> Json:
+        name = uuid.uuid4().hex
+        self.api(f"acl/policy/{name}", {"Name": name, "Rules": rules})
+        token: Json = self.api("acl/token", {"Type": "client", "Policies": [name]})
+        return token
+
+    def submit(self, name: str, count: int = 1, cpu: int = 50, memory: int = 32, *, batch: int = 0, node: str = "", job: Json | None = None, **group: Any) -> None:
+        """A job of sleepers: a service, or a batch job that takes `batch` seconds. `node` pins it."""
+        sleeper = {"Name": "sleep", "Driver": "raw_exec", "Config": {"command": "sleep", "args": [str(batch or 3600)]}}
+        spec: Json = {"Name": "g", "Count": count, "Tasks": [{**sleeper, "Resources": {"CPU": cpu, "MemoryMB": memory}}]}
+        if not batch:
+            spec |= {"Update": {"MaxParallel": 0}, "Migrate": {"MinHealthyTime": 100_000_000}}
+        if node:
+            spec["Constraints"] = [{"LTarget": "${node.unique.id}", "Operand": "=", "RTarget": node}]
+        head = {"ID": name, "Type": "batch" if batch else "service", "Datacenters": ["*"]}
+        self.api("jobs", {"Job": {**head, "TaskGroups": [spec | group], **(job or {})}})
+
+    def run(self, name: str, count: int = 1, *sizes: int, **options: Any) -> None:
+        self.submit(name, count, *sizes, **options)
+        until(lambda: len(self.running(name)) == count, f"start of {name}")
+
+    def running(self, job: str | None = None) -> list[str]:
+        """The node of each running allocation."""
+        allocs = self.api("allocations?namespace=*&task_states=false")
+        return [it["NodeID"] for it in allocs if it["ClientStatus"] == "running" and job in (None, it["JobID"])]
+
+    def count(self, job: str, namespace: str = "default") -> int:
+        return int(self.api(f"job/{job}/scale?namespace={namespace}")["TaskGroups"]["g"]["Desired"])
+
+    def nodes(self) -> set[str]:
+        return {node["ID"] for node in self.api("nodes")}
+
+    def cordoned(self) -> set[str]:
+        return {node["ID"] for node in self.api("nodes") if node["SchedulingEligibility"] != "eligible"}
+
+    def set_eligible(self, node: str, eligible: bool) -> None:
+        self.api(f"node/{node}/eligibility", {"Eligibility": "eligible" if eligible else "ineligible"})
+
+    def drain(self, node: str, seconds: int | None = 3600) -> None:
+        """With None, ends a drain and makes the node eligible."""
+        self.api(f"node/{node}/drain", {"DrainSpec": seconds and {"Deadline": seconds * 10**9}, "MarkEligible": not seconds})

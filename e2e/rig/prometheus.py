@@ -1,0 +1,35 @@
+"""A real Prometheus that scrapes gauges which the caller sets."""
+
+import json
+import urllib.parse
+from pathlib import Path
+
+from .procs import LOOPBACK, Process, Site, call, free_port, tool, until
+
+
+class Prometheus:
+    def __init__(self, home: Path) -> None:
+        self.gauges: dict[str, float] = {}
+        self.exporter = Site(lambda *_: (200, "".join(f"{name} {value}\n" for name, value in list(self.gauges.items()))))
+        address = f"{LOOPBACK}:{free_port()}"
+        self.url = f"http://{address}"
+        scrape = {"job_name": "rig", "scrape_interval": "200ms", "static_configs": [{"targets": [self.exporter.address]}]}
+        home.mkdir(parents=True)
+        (home / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))
+        self.process = Process([tool("prometheus"), f"--web.listen-address={address}"], home)
+
+    def values(self, query: str) -> list[float]:
+        found = call(f"{self.url}/api/v1/query?{urllib.parse.urlencode({'query': query})}")["data"]["result"]
+        return [float(series["value"][1]) for series in found]
+
+    def set(self, name: str, value: float | None) -> None:
+        """Returns once a query gives the value. None removes the series."""
+        if value is None:
+            self.gauges.pop(name, None)
+        else:
+            self.gauges[name] = value
+        until(lambda: self.values(name) == ([] if value is None else [value]), f"scrape of {name}", 60, 0.05)
+
+    def close(self) -> None:
+        self.process.kill()
+        self.exporter.close()

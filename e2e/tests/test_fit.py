@@ -1,0 +1,50 @@
+"""Scaling by what fits."""
+
+from rig.procs import throughout, until
+from rig.tidewright import check
+
+REQUIRED = check("required_nodes", bypass_cooldown=True)
+
+
+def test_blocked_work_wakes_the_policy_and_gets_the_nodes_it_needs(stage):
+    stage.pool(1, boot=2)
+    stage.pool_policy(REQUIRED, evaluation_interval="1h", cooldown="1h")
+    stage.agent().says("could be emptied")
+    stage.nomad.run("first", 3, 600)
+    assert stage.group.desired == 3
+    stage.nomad.run("second", 4, 400)
+    assert stage.group.desired == 4
+
+
+def test_a_thousand_allocations_that_can_never_fit_launch_nothing(stage):
+    stage.pool(1)
+    stage.pool_policy(REQUIRED, check("blocked_allocations"), check("percentage-demanded_cpu", "target-value", {"target": 70}))
+    agent = stage.agent()
+    stage.nomad.submit("huge", 1000, 5000)
+    stage.nomad.submit("picky", Constraints=[{"LTarget": "${attr.kernel.name}", "Operand": "=", "RTarget": "plan9"}])
+    agent.says("1000 of default/huge/g blocked, and no new node could run it: it needs 5000 MHz of CPU and 1000 are free")
+    agent.says("its constraint `${attr.kernel.name} = plan9` is not met")
+    throughout(lambda: stage.group.writes == [], "nothing is launched")
+
+
+def test_a_pool_wakes_from_zero_learns_and_goes_back(stage):
+    stage.pool(0)
+    stage.pool_policy(REQUIRED, low=0)
+    agent = stage.agent()
+    agent.says('"count": 0')
+    stage.nomad.submit("huge", 1, 5000)
+    until(lambda: stage.group.terminated, "trial node that comes and goes")
+    throughout(lambda: stage.group.desired == 0, "it is not tried again")
+    stage.nomad.run("batch", batch=3)
+    until(lambda: len(stage.group.terminated) == 2 and stage.group.desired == 0, "return to zero")
+
+
+def test_no_node_is_drained_whose_services_would_not_fit(stage):
+    stage.pool(3)
+    stage.nomad.run("web", 3, 510)
+    cpu = check("percentage-allocated_cpu", "target-value", {"target": 80})
+    stage.pool_policy(cpu)
+    stage.agent().says("would not fit on the nodes that stay")
+    assert not stage.nomad.cordoned()
+    stage.pool_policy(cpu, target={"node_fit_check": False})
+    until(stage.nomad.cordoned, "drain with the check off")

@@ -1,0 +1,61 @@
+"""The examples, as users would run them."""
+
+import json
+
+from rig.as_job import run_as_job
+from rig.procs import ROOT, call, throughout, until
+from rig.tidewright import check, cli, follows
+
+
+def test_the_example_job_scales_by_its_identity_and_spares_its_own_node(stage):
+    stage.nomad_options = {"acl": True}
+    stage.pool(2)
+    nomad, own = stage.nomad, stage.fleet.nodes[0]
+    rights = {"Name": "tidewright", "Rules": (ROOT / "examples/nomad-acl.hcl").read_text(), "JobACL": {"Namespace": "default", "JobID": "tidewright"}}
+    nomad.api("acl/policy/tidewright", rights)
+    stage.gauge("want", 0)
+    nomad.submit("web", 0, Scaling=follows("want + 1"), node=own)
+    policy = stage.pool_policy(check("want"), low=0, target={"node_selector_strategy": "oldest_create_index", "node_purge": True})
+    url = run_as_job(stage, policy.read_text(), own)
+    until(lambda: nomad.count("web") == 1, "scale-out of the job")
+    until(lambda: nomad.nodes() == {own}, "removal of the other node")
+    until(lambda: "the agent runs there" in json.dumps(call(f"{url}/v1/status")), "reason")
+    throughout(lambda: not nomad.cordoned(), "its own node stays", 2)
+
+
+def test_the_example_files_validate():
+    done = cli("validate", "-config", "agent.hcl", "policies", "simulate/policies.hcl", cwd=ROOT / "examples")
+    assert (done.returncode, done.stdout) == (0, "Checked 4 policies: 0 errors, 0 warnings.\n")
+
+
+def test_validate_reports_every_problem_and_knows_the_plugins_keys(stage):
+    stage.write(
+        """scaling "a" {
+  enabled = true
+  max     = 3
+  policy {
+    check "cpu" {
+      query = "percentage-allocated_cpu"
+      strategy "target-value" { traget = 70 }
+    }
+    target "aws-asg" {
+      aws_asg_name        = "g"
+      node_class          = "c"
+      aws_region          = "eu-west-1"
+      node_drain_deadline = 15
+    }
+  }
+}"""
+    )
+    done = cli("validate", "-json", "-config", ROOT / "examples/agent.hcl", stage.policies)
+    assert done.returncode == 1
+    assert sorted((it["line"], it["severity"], it["message"].split("; ")[1][:28]) for it in json.loads(done.stdout)["problems"]) == [
+        (7, "error", "add it"),
+        (7, "warning", "did you mean `target`?"),
+        (12, "warning", "move it to the `config` of t"),
+        (13, "error", "a duration is a number with "),
+    ]
+
+
+def test_exit_statuses_are_nomad_autoscalers():
+    assert [cli(*words).returncode for words in ([], ["nonsense"], ["-h"], ["-version"], ["agent", "-nonsense"])] == [127, 127, 0, 0, 1]

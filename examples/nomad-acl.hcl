@@ -1,0 +1,20 @@
+# A Nomad ACL policy for everything that Tidewright does. docs/aws-asg.md says what each part is for.
+
+namespace "*" {
+  capabilities = ["read-job", "list-scaling-policies", "read-scaling-policy", "read-job-scaling", "scale-job"]
+}
+
+# The most specific rule replaces the wildcard, so the capabilities are repeated.
+namespace "default" {
+  capabilities = ["read-job", "list-scaling-policies", "read-scaling-policy", "read-job-scaling", "scale-job"]
+
+  variables {
+    path "nomad-autoscaler/lock" {
+      capabilities = ["read", "write"]
+    }
+  }
+}
+
+node {
+  policy = "write"
+}

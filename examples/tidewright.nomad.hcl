@@ -1,0 +1,93 @@
+# Runs the agent as a Nomad job. It reaches Nomad through the Task API's socket with its workload identity, so it
+# needs no token. With ACLs on, give that identity its rights:
+#
+#   nomad acl policy apply -namespace default -job tidewright tidewright nomad-acl.hcl
+#
+# To use a token instead, drop `env = true` and set NOMAD_TOKEN in a template.
+
+variable "command" {
+  description = "The agent's executable on each client, with its plugins beside it"
+  default     = "/usr/local/bin/tidewright"
+}
+
+variable "driver" {
+  default = "exec"
+}
+
+variable "config" {
+  description = "More of the agent's config, such as its apm and target blocks"
+  default     = ""
+}
+
+variable "policies" {
+  description = "The text of a policy file"
+  default     = ""
+}
+
+job "tidewright" {
+  group "agent" {
+    network {
+      port "http" {}
+    }
+
+    # Keeps history, pauses and cooldowns across updates.
+    ephemeral_disk {
+      sticky = true
+    }
+
+    service {
+      name     = "tidewright"
+      provider = "nomad"
+      port     = "http"
+
+      check {
+        type     = "http"
+        path     = "/v1/health"
+        interval = "10s"
+        timeout  = "2s"
+      }
+    }
+
+    task "agent" {
+      driver       = var.driver
+      kill_timeout = "15s"
+
+      identity {
+        env = true
+      }
+
+      config {
+        command = var.command
+        args = [
+          "agent",
+          "-config=${NOMAD_SECRETS_DIR}/agent.hcl",
+          "-policy-dir=${NOMAD_TASK_DIR}/policies",
+          "-data-dir=${NOMAD_ALLOC_DIR}/data",
+          "-nomad-address=unix://${NOMAD_SECRETS_DIR}/api.sock",
+          "-nomad-namespace=*",
+          "-http-bind-address=${NOMAD_IP_http}",
+          "-http-bind-port=${NOMAD_PORT_http}",
+        ]
+      }
+
+      template {
+        destination   = "secrets/agent.hcl"
+        data          = "${var.config}\n"
+        change_mode   = "signal"
+        change_signal = "SIGHUP"
+      }
+
+      # The agent sees changes to its policy directory by itself.
+      template {
+        destination = "local/policies/policies.hcl"
+        data        = "${var.policies}\n"
+        change_mode = "noop"
+      }
+
+      resources {
+        cpu    = 50
+        memory = 128
+      }
+    }
+  }
+}

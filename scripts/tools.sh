@@ -1,0 +1,52 @@
+#!/bin/sh
+# Makes sure that the demo's programs are there, or with the argument `test`, the tests' too.
+# It uses those on PATH, installs pinned ones into .tools if it can, and otherwise says what to install.
+set -eu
+cd "$(dirname "$0")/.."
+mkdir -p .tools/bin
+PATH="$PWD/.tools/venv/bin:$PATH:$PWD/.tools/bin"
+missing=""
+
+has() { command -v "$1" >/dev/null; }
+need() { has "$1" || missing="$missing
+  $1: $2"; }
+
+# conda PROGRAM PACKAGE
+conda_forge() {
+  has "$1" && return
+  for installer in micromamba mamba conda; do
+    has $installer || continue
+    $installer create --yes --quiet --prefix "$PWD/.tools/conda/$1" --override-channels --channel conda-forge "$2" &&
+      ln -sf "$PWD/.tools/conda/$1/bin/$1" .tools/bin/
+    return 0
+  done
+}
+
+conda_forge nomad nomad=1.6.3
+conda_forge prometheus prometheus=2.34.0
+need nomad "install Nomad 1.6 or later, or install micromamba and run this again"
+need prometheus "install Prometheus 2.34 or later, or install micromamba and run this again"
+need cargo "install Rust 1.95 or later, from https://rustup.rs"
+need cc "install a C compiler, such as Debian's build-essential"
+need python3 "install Python 3.11 or later, with its venv module"
+
+if has python3 && ! cmp -s e2e/requirements.txt .tools/venv/requirements.txt; then
+  python3 -m venv .tools/venv
+  .tools/venv/bin/pip install --quiet --disable-pip-version-check -r e2e/requirements.txt
+  cp e2e/requirements.txt .tools/venv/
+fi
+
+if [ "${1:-}" = test ]; then
+  # conda-forge's Prometheus has no promtool. Debian's is unpacked, not installed, so that no service starts.
+  if ! has promtool && has apt-get; then
+    mkdir -p .tools/deb
+    (cd .tools/deb && { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; } &&
+      dpkg -x ./prom*.deb . && ln -sf "$PWD/usr/bin/promtool" ../bin/) || true
+  fi
+  need promtool "it comes with Prometheus's own archive, and with Debian's prometheus package"
+  need go "install Go 1.26 or later, from https://go.dev/dl"
+  need chromium "install Chromium, such as with apt-get install chromium"
+  need openssl "install OpenSSL, such as with apt-get install openssl"
+fi
+
+[ -z "$missing" ] || { echo "These programs are missing:$missing" >&2; exit 1; }
