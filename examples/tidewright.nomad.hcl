@@ -1,9 +1,12 @@
-# Runs the agent as a Nomad job. It reaches Nomad through the Task API's socket with its workload identity, so it
-# needs no token. With ACLs on, give that identity its rights:
+# Runs the agent as a Nomad job. It reaches Nomad through the Task API's socket, with its workload identity.
+# With ACLs on, give that identity its rights:
 #
 #   nomad acl policy apply -namespace default -job tidewright tidewright nomad-acl.hcl
 #
-# To use a token instead, drop `env = true` and set NOMAD_TOKEN in a template.
+# Nomad 1.6 lets no workload identity drain a node. There, or wherever you prefer a token, store one with the same
+# policy, and the agent takes it up without a restart:
+#
+#   nomad var put nomad/jobs/tidewright token=...
 
 variable "command" {
   description = "The agent's executable on each client, with its plugins beside it"
@@ -61,6 +64,7 @@ job "tidewright" {
         args = [
           "agent",
           "-config=${NOMAD_SECRETS_DIR}/agent.hcl",
+          "-config=${NOMAD_SECRETS_DIR}/token.hcl",
           "-policy-dir=${NOMAD_TASK_DIR}/policies",
           "-data-dir=${NOMAD_ALLOC_DIR}/data",
           "-nomad-address=unix://${NOMAD_SECRETS_DIR}/api.sock",
@@ -75,6 +79,17 @@ job "tidewright" {
         data          = "${var.config}\n"
         change_mode   = "signal"
         change_signal = "SIGHUP"
+      }
+
+      template {
+        destination   = "secrets/token.hcl"
+        change_mode   = "signal"
+        change_signal = "SIGHUP"
+        data          = <<-EOT
+          {{ range nomadVarList "nomad/jobs/tidewright" }}{{ with nomadVar .Path }}
+          nomad { token = "{{ .token }}" }
+          {{ end }}{{ end }}
+        EOT
       }
 
       # The agent sees changes to its policy directory by itself.

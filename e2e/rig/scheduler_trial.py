@@ -105,7 +105,7 @@ def _settle(nomad: Nomad, quiet: float) -> Counter[str]:
 
 def _model(nomad: Nomad, questions: list[Json]) -> Any:
     command = BINARY.parent / "examples/verdicts"
-    return json.loads(subprocess.run([command], input=json.dumps(questions), env={"NOMAD_ADDR": nomad.url}, text=True, capture_output=True, check=True).stdout)
+    return json.loads(subprocess.run([command], input=json.dumps(questions), env={"NOMAD_ADDR": nomad.url}, text=True, stdout=subprocess.PIPE, check=True).stdout)
 
 
 def trial(nomad: Nomad, seeds: range) -> tuple[Counter[str], list[str]]:

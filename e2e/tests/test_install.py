@@ -18,6 +18,8 @@ def test_the_example_job_scales_by_its_identity_and_spares_its_own_node(stage):
     policy = stage.pool_policy(check("want"), low=0, target={"node_selector_strategy": "oldest_create_index", "node_purge": True})
     url = run_as_job(stage, policy.read_text(), own)
     until(lambda: nomad.count("web") == 1, "scale-out of the job")
+    until(lambda: nomad.nodes() == {own} or "use an ACL token" in json.dumps(call(f"{url}/v1/status")), "drain, or Nomad 1.6's refusal")
+    nomad.api("var/nomad/jobs/tidewright", {"Items": {"token": nomad.token_for(rights["Rules"])["SecretID"]}}, "PUT")
     until(lambda: nomad.nodes() == {own}, "removal of the other node")
     until(lambda: "the agent runs there" in json.dumps(call(f"{url}/v1/status")), "reason")
     throughout(lambda: not nomad.cordoned(), "its own node stays", 2)

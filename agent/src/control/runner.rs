@@ -135,7 +135,7 @@ impl Runner {
                 tokio::select! {
                     biased;
                     () = self.changed.notified() => break,
-                    () = sleep_until(due) => control.services.telemetry.lateness(due.elapsed()),
+                    () = sleep_until(due) => {}
                     () = woken => {}
                 }
                 helpers.get_or_insert_with(|| helpers::start(&control, &self, &spec));
@@ -179,6 +179,7 @@ impl Runner {
                 (decision, points)
             }
         };
+        services.telemetry.lateness(self.overdue());
         services.telemetry.time("scale.evaluate_ms", &[("policy_id", &policy.id), ("target_name", &policy.target.label)], started.elapsed());
         if decision.action().is_some() {
             Box::pin(self.act(control, spec, &mut decision)).await;

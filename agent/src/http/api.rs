@@ -71,7 +71,7 @@ pub async fn status(State(agent): Shared) -> Response {
 }
 
 pub async fn ready(State(agent): Shared) -> Result<Response, Refusal> {
-    agent.readiness().map(|()| reply(&json!({ "ready": true }))).map_err(|why| Refusal(StatusCode::SERVICE_UNAVAILABLE, why))
+    agent.readiness().map(|()| reply(&json!({ "ready": true, "late_ms": agent.services.telemetry.worst_lateness().round() }))).map_err(|why| Refusal(StatusCode::SERVICE_UNAVAILABLE, why))
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -19,6 +19,7 @@ use crate::{config::Config, shared::Locked};
 /// The JSON format reports the last finished interval of this many seconds.
 const INTERVAL: i64 = 10;
 const QUANTILE_SAMPLES: usize = 8;
+const LATENESS: &str = "tidewright.evaluation.late_ms";
 
 type Labels<'a> = &'a [(&'static str, &'a str)];
 
@@ -92,9 +93,15 @@ impl Telemetry {
         self.count("tidewright.policy.errors_total", &[("policy", &policy.name), ("policy_id", &policy.id), ("stage", stage)]);
     }
 
-    /// How long after it was due an evaluation began.
+    /// How long after an evaluation was due its decision was made.
     pub fn lateness(&self, late: Duration) {
-        self.time("tidewright.evaluation.late_ms", &[], late);
+        self.time(LATENESS, &[], late);
+    }
+
+    /// The worst [`Self::lateness`] of the last two intervals that had any evaluation, in milliseconds.
+    pub fn worst_lateness(&self) -> f32 {
+        let no_labels: Labels = &[];
+        self.series.locked().get(&self.hasher.hash_one((LATENESS, no_labels))).map_or(0.0, |series| series.tallies[0].max.max(series.tallies[1].max))
     }
 
     /// Drops the series of a policy that has stopped.

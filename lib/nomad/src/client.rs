@@ -144,6 +144,10 @@ async fn send(request: RequestBuilder, path: &[&str]) -> Result<Response, Error>
     if status == 403 || text.ends_with("Permission denied") || text.ends_with("ACL token not found") {
         return Err(Error::Denied { call, text });
     }
+    // Some versions look the caller of a drain up as an ACL token.
+    if text.contains("error looking up ACL token") {
+        return Err(Error::Denied { call, text: "this Nomad takes no workload identity for that call, so use an ACL token".into() });
+    }
     Err(Error::Refused { call, status: status.as_u16(), text })
 }
 

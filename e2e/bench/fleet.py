@@ -1,0 +1,187 @@
+"""What the agent and its plugins cost together, and how fast they react. Prints a JSON object for each case."""
+
+import json
+import os
+import re
+import signal
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rig import ghosts
+from rig.aws import UPDATE
+from rig.procs import until
+from rig.stage import Shared, Stage
+from rig.tidewright import Agent, block, check, follows, plugin
+
+Figures = dict[str, Any]
+SHARES = [check(f"percentage-allocated_{name}", "target-value", {"target": 70}) for name in ("cpu", "memory")]
+DEFAULT_CASES = "small pool:100 pool:1000 pool:5000 jobs:100 jobs:1000 policies:1000 policies:10000 wake:1000 failover"
+
+
+def pids(agent: Agent) -> list[int]:
+    return [agent.child.pid, *agent.plugins().values()]
+
+
+def total(agent: Agent, file: str, pattern: str) -> int:
+    return sum(int(found) for pid in pids(agent) for found in re.findall(pattern, Path(f"/proc/{pid}/{file}").read_text(), re.MULTILINE))
+
+
+def mebibytes(agent: Agent) -> float:
+    return round(total(agent, "smaps_rollup", r"^Pss: +(\d+)") / 1024, 1)
+
+
+def at_rest(stage: Stage, agent: Agent, seconds: int = 30) -> Figures:
+    """Measures for a while, once the start is over."""
+
+    def counters() -> list[float]:
+        return [total(agent, "schedstat", r"^(\d+)") / 1e7, stage.to_nomad.requests, stage.to_nomad.received / 1024]
+
+    time.sleep(20)
+    before, latest = counters(), 0
+    for _ in range(seconds // 10):
+        time.sleep(10)
+        latest = max(latest, agent.api("ready")["late_ms"])
+    cpu, requests, received = (round((now - then) / seconds, 2) for now, then in zip(counters(), before, strict=True))
+    figures = {"pss_mib": mebibytes(agent), "cpu_percent": cpu, "requests_per_s": requests, "kib_per_s": received, "connections": len(stage.to_nomad.links)}
+    failing = [it for it in agent.api("status")["policies"] if it["outcome"] in ("error", None)]
+    return figures | {"late_ms": latest, "failing": len(failing)}
+
+
+def submit_many(count: int, submit: Callable[[int], None]) -> None:
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(submit, range(count)))
+
+
+def ghost_pool(stage: Stage, nodes: int) -> None:
+    """A group of ghost nodes, each with four allocations."""
+    stage.nomad_options = {"heartbeat_grace": "24h"}
+    stage.pool(0, boot=10**6)
+    stage.group.extra = [f"i-{n:017x}" for n in range(nodes)]
+    ghosts.register(stage.nomad, [ghosts.ghost(NodeClass="work", attributes={"unique.platform.aws.instance-id": it}) for it in stage.group.extra])
+    submit_many(nodes // 10, lambda n: stage.nomad.submit(f"job{n}", 40, 220, 220))
+    until(lambda: ghosts.obey(stage.nomad)[0] == 0 and len(stage.nomad.running()) == nodes * 4, "placement", 600, 1)
+
+
+def small(stage: Stage, _: int) -> Figures:
+    stage.pool(2)
+    stage.gauge("want", 1)
+    for n in range(10):
+        stage.nomad.run(f"job{n}", 1, 140, 143, Scaling=follows("want", evaluation_interval="10s"))
+    stage.pool_policy(*SHARES, low=2, evaluation_interval="10s")
+    return at_rest(stage, stage.agent())
+
+
+def pool(stage: Stage, nodes: int) -> Figures:
+    ghost_pool(stage, nodes)
+    stage.pool_policy(*SHARES, low=nodes, high=nodes, evaluation_interval="10s")
+    agent = stage.agent()
+    figures = at_rest(stage, agent)
+    # A policy with one check, so that the time is of one query, through gRPC.
+    stage.pool_policy(SHARES[0], low=nodes, high=nodes, evaluation_interval="1s")
+    time.sleep(25)
+    (query,) = [it for it in agent.api("metrics")["Samples"] if it["Name"].endswith("apm.query.invoke_ms")]
+    return figures | {"query_ms": round(query["Mean"], 2)}
+
+
+def jobs(stage: Stage, count: int) -> Figures:
+    stage.gauge("want", 0)
+    assert stage.nomad
+    submit_many(count, lambda n: stage.nomad.submit(f"job{n}", 0, Scaling=follows(f"want + 0 * {n}", evaluation_interval="10s")))
+    figures = at_rest(stage, stage.agent())
+    stage.gauge("want", 1)
+    start = time.monotonic()
+    until(lambda: all(job["JobModifyIndex"] > job["CreateIndex"] for job in stage.nomad.api("jobs")), "change of every job", 300, 1)
+    return figures | {"all_followed_s": round(time.monotonic() - start, 1)}
+
+
+def policies(stage: Stage, count: int) -> Figures:
+    """Job policies with an instant query each, and the agent and its plugins held to one core."""
+    stage.gauge("want", 0)
+    assert stage.nomad
+
+    def submit(n: int) -> None:
+        follow = {"source": "prometheus", "query": f"want + 0 * {n}", "query_window": "instant", "strategy": [{"target-value": [{"target": 70}]}]}
+        stage.nomad.submit(f"job{n}", 0, Scaling=follows("", evaluation_interval="10s", check=[{"load": [follow]}]))
+
+    submit_many(count, submit)
+    until(lambda: not stage.nomad.api("evaluations?status=pending&per_page=1"), "idle scheduler", 600, 1)
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    # The relay would cost more than the agent.
+    agent = stage.agent(plugin("apm", "prometheus", address=stage.shared.prometheus.url))
+    os.sched_setaffinity(0, cores)
+    until(lambda: agent.log.count("holding at 0") >= count, "first evaluations", 300, 2)
+    return at_rest(stage, agent, 60)
+
+
+def wake(stage: Stage, nodes: int) -> Figures:
+    """From submitting a job that fits on no node, to the call that raises the group's desired capacity."""
+    ghost_pool(stage, nodes)
+    stage.pool_policy(check("required_nodes", bypass_cooldown=True), low=nodes, high=nodes + 100, evaluation_interval="1h", cooldown="1h")
+    stage.group.launch_failure = "the benchmark launches nothing"
+    stage.agent().says("could be emptied")
+    times = []
+    for n in range(1, 41):
+        start = time.time()
+        stage.nomad.submit(f"blocked{n}", 1, 900)
+        called, asked = until(lambda: stage.group.writes, "call", 30, 0.02).pop()
+        assert (asked["Action"], asked["DesiredCapacity"]) == (UPDATE, str(nodes + n))
+        times.append(called - start)
+        time.sleep(1)
+    return {"median_s": round(statistics.median(times), 2), "p95_s": round(sorted(times)[37], 2)}
+
+
+def has_decided(agent: Agent) -> bool:
+    return any(policy["outcome"] for policy in agent.api("status")["policies"])
+
+
+def failover(stage: Stage, _: int) -> Figures:
+    """Until the standby has made a decision, with a lease of 10 s and a delay of 1 s. The worst of five."""
+    stage.gauge("want", 1)
+    stage.nomad.submit("web", 1, Scaling=follows("want"))
+    config = block("high_availability", enabled=True, lock_ttl="10s", lock_delay="1s")
+    leader, worst = stage.agent(config), {"clean_stop_s": 0.0, "kill_s": 0.0}
+    for name, how in [("clean_stop_s", signal.SIGTERM), ("kill_s", signal.SIGKILL)] * 5:
+        standby = stage.agent(config)
+        time.sleep(2)
+        start = time.monotonic()
+        leader.signal(how)
+        until(partial(has_decided, standby), "takeover", 60, 0.01)
+        leader, worst[name] = standby, max(worst[name], round(time.monotonic() - start, 2))
+    return worst
+
+
+def churn(stage: Stage, minutes: int) -> Figures:
+    """A pool and twenty jobs that scale all the time, while jobs come and go, and the agent reloads each minute."""
+    stage.pool(1)
+    stage.gauge("want", 1)
+    stage.pool_policy(check("want"), check("blocked_allocations"), target={"node_purge": True, "retry_interval": "1s"})
+    agent, samples, start = stage.agent("", "-data-dir=data"), [], time.monotonic()
+    for step in range(minutes * 12):
+        stage.gauge("want", 1 + step // 2 % 3)
+        stage.nomad.submit(f"job{step}", 0, Scaling=follows("want"), job={"Datacenters": ["nowhere"]})
+        if step >= 20:
+            stage.nomad.api(f"job/job{step - 20}?purge=true", method="DELETE")
+        time.sleep(max(0, start + step * 5 + 5 - time.monotonic()))
+        if step % 12 == 11:
+            (tasks,) = [it["Value"] for it in agent.api("metrics")["Gauges"] if it["Name"].endswith("runtime.tasks")]
+            samples.append([mebibytes(agent), sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids(agent)), int(tasks)])
+            agent.signal(signal.SIGHUP)
+    every_fifth = dict(zip(["pss_mib", "descriptors", "tasks"], zip(*samples[4::5], strict=True), strict=True))
+    return every_fifth | {"terminated": len(stage.group.terminated), "killed_busy": len(stage.fleet.killed_busy)}
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    cases = {case.__name__: case for case in (small, pool, jobs, policies, wake, failover, churn)}
+    with Shared() as shared:
+        for case in sys.argv[1:] or DEFAULT_CASES.split():
+            name, _, size = case.partition(":")
+            with Stage(shared) as stage:
+                print(json.dumps({"case": case} | cases[name](stage, int(size or 0))), flush=True)
