@@ -1,8 +1,14 @@
 //! Compiles the `.proto` files in Rust, so that building needs no `protoc`.
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let files =
-        ["v1/base.proto", "v1/apm.proto", "v1/strategy.proto", "v1/target.proto", "go-plugin/plugin.proto", "tidewright/plugin.proto"];
+    let files = [
+        "v1/base.proto",
+        "v1/apm.proto",
+        "v1/strategy.proto",
+        "v1/target.proto",
+        "go-plugin/plugin.proto",
+        "tidewright/plugin.proto",
+    ];
     for folder in ["v1", "go-plugin", "tidewright"] {
         println!("cargo::rerun-if-changed={folder}");
     }

@@ -48,7 +48,13 @@ fn round_step(rough: f64) -> f64 {
 
 impl Chart {
     pub fn render(&self) -> Markup {
-        let values = || self.lines.iter().flat_map(|line| &line.points).filter_map(|(_, value)| *value).filter(|value| value.is_finite());
+        let values = || {
+            self.lines
+                .iter()
+                .flat_map(|line| &line.points)
+                .filter_map(|(_, value)| *value)
+                .filter(|value| value.is_finite())
+        };
         let (lowest, highest) = (values().fold(0.0, f64::min), values().fold(0.0, f64::max));
         let whole = values().all(|value| value.fract() == 0.0);
         let step = round_step(((highest - lowest) / 4.0).max(if whole { 1.0 } else { 1e-9 }));
@@ -70,7 +76,10 @@ impl Chart {
             }
             path
         };
-        let pace = [10, 30, 60, 120, 300, 600, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86_400].into_iter().find(|pace| length / pace < 8).unwrap_or(length / 7 / 86_400 * 86_400 + 86_400);
+        let pace = [10, 30, 60, 120, 300, 600, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86_400]
+            .into_iter()
+            .find(|pace| length / pace < 8)
+            .unwrap_or(length / 7 / 86_400 * 86_400 + 86_400);
         let format = match pace {
             ..60 => "%H:%M:%S",
             60..43_200 => "%H:%M",

@@ -41,10 +41,17 @@ impl Variable {
 
     fn standing(&self, own_ttl: Duration) -> Standing {
         match (self.item(MARKER), self.item("holder")) {
-            _ if self.lock.is_some() => Standing::Foreign("it holds a Nomad lock, perhaps nomad-autoscaler's; stop that program"),
-            (None, _) if self.items.as_ref().is_some_and(|items| !items.is_empty()) => Standing::Foreign("it holds something else; choose another lock_path"),
+            _ if self.lock.is_some() => {
+                Standing::Foreign("it holds a Nomad lock, perhaps nomad-autoscaler's; stop that program")
+            }
+            (None, _) if self.items.as_ref().is_some_and(|items| !items.is_empty()) => {
+                Standing::Foreign("it holds something else; choose another lock_path")
+            }
             (_, None) => Standing::Free,
-            (_, Some(holder)) => Standing::Held(self.item("name").unwrap_or(holder).into(), self.item("ttl").and_then(|ttl| duration::parse(ttl).ok()).unwrap_or(own_ttl)),
+            (_, Some(holder)) => Standing::Held(
+                self.item("name").unwrap_or(holder).into(),
+                self.item("ttl").and_then(|ttl| duration::parse(ttl).ok()).unwrap_or(own_ttl),
+            ),
         }
     }
 }
@@ -103,13 +110,21 @@ impl Lease {
         let (sent, holder) = (Instant::now(), if holding { self.holder.as_str() } else { "" });
         // Nomad ignores a write that changes nothing, so each one names the index that it follows.
         let items = json!({ MARKER: "1", "holder": holder, "name": self.name, "ttl": duration::format(self.ttl), "follows": self.index.to_string(), "state": state });
-        let (body, cas) = (json!({ "Namespace": self.namespace, "Path": self.path, "Items": items }), self.index.to_string());
-        self.index = client.put::<Variable>(&self.route(), &[("namespace", &self.namespace), ("cas", &cas)], &body).await?.modify_index;
+        let (body, cas) =
+            (json!({ "Namespace": self.namespace, "Path": self.path, "Items": items }), self.index.to_string());
+        self.index = client
+            .put::<Variable>(&self.route(), &[("namespace", &self.namespace), ("cas", &cas)], &body)
+            .await?
+            .modify_index;
         Ok(sent + self.ttl.mul_f64(0.9))
     }
 
     /// Waits for the lease. Returns when it ends, and what the last leader left. `report` is told the leader, or a trouble.
-    pub async fn acquire(&mut self, client: impl Fn() -> Client, report: impl Fn(Result<String, String>)) -> (Instant, Option<Saved>) {
+    pub async fn acquire(
+        &mut self,
+        client: impl Fn() -> Client,
+        report: impl Fn(Result<String, String>),
+    ) -> (Instant, Option<Saved>) {
         // The index last seen, when the lease may be taken unless it changes, and the state that it held.
         let (mut seen, mut free_at, mut state) = (None, Instant::now(), String::new());
         loop {
@@ -146,7 +161,10 @@ impl Lease {
                     match self.write(&client(), true, &state).await {
                         Ok(until) => return (until, read_state(&state)),
                         Err(Error::Refused { status: 409, .. }) if changed => continue,
-                        Err(Error::Refused { status: 409, .. }) => format!("the variable {} refuses writes, so it may hold nomad-autoscaler's lock; stop that program", self.path),
+                        Err(Error::Refused { status: 409, .. }) => format!(
+                            "the variable {} refuses writes, so it may hold nomad-autoscaler's lock; stop that program",
+                            self.path
+                        ),
                         Err(error) => error.to_string(),
                     }
                 }
@@ -183,7 +201,10 @@ fn only_our_own_kind_of_variable_is_ever_taken() {
     let standing = |json: &str| serde_json::from_str::<Variable>(json).unwrap().standing(Duration::from_secs(60));
     assert_eq!(standing(r#"{"ModifyIndex":5,"Items":null,"Lock":null}"#), Standing::Free);
     assert_eq!(standing(r#"{"ModifyIndex":5,"Items":{"tidewright_lease":"1","holder":""}}"#), Standing::Free);
-    assert_eq!(standing(r#"{"ModifyIndex":5,"Items":{"tidewright_lease":"1","holder":"h","name":"n","ttl":"2m"}}"#), Standing::Held("n".into(), Duration::from_secs(120)));
+    assert_eq!(
+        standing(r#"{"ModifyIndex":5,"Items":{"tidewright_lease":"1","holder":"h","name":"n","ttl":"2m"}}"#),
+        Standing::Held("n".into(), Duration::from_secs(120))
+    );
     assert!(matches!(standing(r#"{"ModifyIndex":5,"Items":{},"Lock":{"TTL":"1m0s"}}"#), Standing::Foreign(_)));
     assert!(matches!(standing(r#"{"ModifyIndex":5,"Items":{"password":"p"}}"#), Standing::Foreign(_)));
 }

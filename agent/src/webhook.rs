@@ -28,7 +28,10 @@ impl Webhook {
     pub fn tell(&self, spec: &Spec, previous: Option<&Decision>, decision: &Decision) {
         let (Some(sender), Some(event)) = (&*self.0.locked(), event(previous, decision)) else { return };
         // Chat services show `text`, and read these three characters as markup.
-        let text = format!("{}: {}. {}", spec.policy.name, decision.headline(), decision.reasons.join(" ")).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        let text = format!("{}: {}. {}", spec.policy.name, decision.headline(), decision.reasons.join(" "))
+            .replace('&', "&amp;")
+            .replace('<', "&lt;")
+            .replace('>', "&gt;");
         if sender.try_send(json!({ "event": event, "policy": spec.policy.name, "id": spec.policy.id, "target": spec.target, "text": text, "decision": decision })).is_err() {
             tracing::warn!("the webhook is {QUEUE} messages behind, so one about {} is dropped", spec.policy.name);
         }
@@ -51,7 +54,8 @@ async fn deliver(url: String, token: Option<String>, mut queue: mpsc::Receiver<V
     };
     while let Some(message) = queue.recv().await {
         for (attempt, wait) in [(1, 1), (2, 5), (3, 0)] {
-            let request = token.iter().fold(client.post(&url).json(&message), |request, token| request.bearer_auth(token));
+            let request =
+                token.iter().fold(client.post(&url).json(&message), |request, token| request.bearer_auth(token));
             let sent: Result<_, _> = request.send().await.and_then(reqwest::Response::error_for_status);
             let Err(error) = sent else { break };
             tracing::warn!("the webhook failed (try {attempt} of 3): {}", causes(&error.without_url()));

@@ -30,7 +30,9 @@ impl Agent {
         let reachable = std::env::var("NOMAD_ADDR_http").unwrap_or(address.to_string());
         let mut lease = Lease::new(&self.first, format!("{} (http://{reachable})", crate::telemetry::hostname()));
         *self.role.locked() = Role::Standby(Err("the lease has not been read yet".into()));
-        while let Some((until, saved)) = self.stopping.run_until_cancelled(lease.acquire(|| self.client(), |news| self.stand_by(news))).await {
+        while let Some((until, saved)) =
+            self.stopping.run_until_cancelled(lease.acquire(|| self.client(), |news| self.stand_by(news))).await
+        {
             tracing::info!("this agent is the leader");
             let (extend, ends) = watch::channel(until);
             let control = self.take_charge(Some(ends), saved);
@@ -38,7 +40,12 @@ impl Agent {
             self.stand_by(Err(why.clone().unwrap_or("this agent is stopping".into())));
             self.stand_down(&control).await;
             // The plugins have ended, so the next leader need not wait.
-            if why.is_none() && !matches!(timeout(Duration::from_secs(3), lease.renew(&self.client(), false, &control.save())).await, Ok(Ok(_))) {
+            if why.is_none()
+                && !matches!(
+                    timeout(Duration::from_secs(3), lease.renew(&self.client(), false, &control.save())).await,
+                    Ok(Ok(_))
+                )
+            {
                 tracing::warn!("the lease could not be released, so a standby waits for it to run out");
             }
         }
@@ -77,7 +84,11 @@ impl Agent {
                 if timeout(wait, self.services.unsaved.notified()).await.is_ok() {
                     sleep(GATHER.min(wait)).await;
                 }
-                timeout(lease.renewal_period().max(Duration::from_secs(1)), lease.renew(&self.client(), true, &control.save())).await
+                timeout(
+                    lease.renewal_period().max(Duration::from_secs(1)),
+                    lease.renew(&self.client(), true, &control.save()),
+                )
+                .await
             };
             let renewed = tokio::select! {
                 biased;
@@ -113,8 +124,11 @@ impl Agent {
     pub async fn save(&self, control: &Control) {
         let Some(dir) = self.data_dir() else { return };
         let (_saving, saved) = (self.saving.lock().await, control.save());
-        let written = tokio::task::spawn_blocking(move || saved.write(&dir)).await.map_err(std::io::Error::other).flatten();
-        let error = written.err().map(|error| format!("pauses and cooldowns will not survive a restart, since data_dir cannot be written: {error}"));
+        let written =
+            tokio::task::spawn_blocking(move || saved.write(&dir)).await.map_err(std::io::Error::other).flatten();
+        let error = written.err().map(|error| {
+            format!("pauses and cooldowns will not survive a restart, since data_dir cannot be written: {error}")
+        });
         if let (None, Some(error)) = (std::mem::replace(&mut *self.save_error.locked(), error.clone()), error) {
             tracing::error!("{error}");
         }
@@ -123,6 +137,9 @@ impl Agent {
     /// Why a pause would be lost at a restart, if it would.
     pub fn why_unsaved(&self) -> Option<String> {
         let is_kept = self.data_dir().is_some() || self.first.flag("high_availability.enabled");
-        self.save_error.locked().clone().or((!is_kept).then(|| "a restart ends this, since the agent has no data_dir".into()))
+        self.save_error
+            .locked()
+            .clone()
+            .or((!is_kept).then(|| "a restart ends this, since the agent has no data_dir".into()))
     }
 }

@@ -79,15 +79,22 @@ pub async fn run(inputs: Inputs, config: Config, warnings: Vec<Problem>) -> Resu
     let (mut hangup, mut dump) = (signal(SignalKind::hangup())?, signal(SignalKind::user_defined1())?);
     let agent = Arc::new(Agent::new(inputs, config)?);
 
-    let (host, port) = (agent.first.text("http.bind_address").unwrap_or_default(), agent.first.number("http.bind_port") as u16);
-    let unbound = |error| Error::failed(format!("cannot listen on {host}:{port}: {error}; set -http-bind-address and -http-bind-port"));
+    let (host, port) =
+        (agent.first.text("http.bind_address").unwrap_or_default(), agent.first.number("http.bind_port") as u16);
+    let unbound = |error| {
+        Error::failed(format!("cannot listen on {host}:{port}: {error}; set -http-bind-address and -http-bind-port"))
+    };
     let listener = TcpListener::bind((host.trim_matches(['[', ']']), port)).await.map_err(unbound)?;
     let address = listener.local_addr()?;
 
     let work = async {
         agent.services.host.configure(agent.first.launches()).await.map_err(joined)?;
         agent.read_files();
-        let _tasks = [task(http::serve(listener, agent.clone())), task(agent.clone().follow_files()), task(agent.clone().follow_jobs())];
+        let _tasks = [
+            task(http::serve(listener, agent.clone())),
+            task(agent.clone().follow_files()),
+            task(agent.clone().follow_jobs()),
+        ];
         tracing::info!("Tidewright {} is running; its page is at http://{address}/", env!("CARGO_PKG_VERSION"));
         let signals = async {
             loop {
@@ -97,7 +104,13 @@ pub async fn run(inputs: Inputs, config: Config, warnings: Vec<Problem>) -> Resu
                 }
             }
         };
-        let background = async { tokio::join!(signals, agent.services.history.keep_writing(), agent.services.telemetry.keep_pushing(|| agent.gauges())) };
+        let background = async {
+            tokio::join!(
+                signals,
+                agent.services.history.keep_writing(),
+                agent.services.telemetry.keep_pushing(|| agent.gauges())
+            )
+        };
         tokio::select! {
             () = agent.lead(address) => Ok(()),
             _ = background => Ok(()),
@@ -182,18 +195,29 @@ impl Agent {
             Ok(problems) => tracing::warn!("reloaded, with problems: {}", problems.join("; ")),
             Err(problems) => tracing::error!("the reload failed, so nothing changed: {}", problems.join("; ")),
         }
-        let reload = Reload { at: Timestamp::now(), applied: outcome.is_ok(), problems: outcome.unwrap_or_else(|problems| problems) };
+        let reload = Reload {
+            at: Timestamp::now(),
+            applied: outcome.is_ok(),
+            problems: outcome.unwrap_or_else(|problems| problems),
+        };
         self.last_reload.locked().insert(reload).clone()
     }
 
     async fn try_reload(&self) -> Result<Vec<String>, Vec<String>> {
-        let errors = |problems: Vec<Problem>| problems.iter().filter(|problem| problem.is_error()).map(ToString::to_string).collect::<Vec<_>>();
+        let errors = |problems: Vec<Problem>| {
+            problems.iter().filter(|problem| problem.is_error()).map(ToString::to_string).collect::<Vec<_>>()
+        };
         let config = Arc::new(self.inputs.load_whole().map_err(errors)?.0);
         let client = Self::connect(&config).map_err(|error| vec![error.to_string()])?;
-        self.services.host.configure(config.launches()).await.map_err(|errors| errors.iter().map(ToString::to_string).collect::<Vec<_>>())?;
+        self.services
+            .host
+            .configure(config.launches())
+            .await
+            .map_err(|errors| errors.iter().map(ToString::to_string).collect::<Vec<_>>())?;
 
         let (before, _) = std::mem::replace(&mut *self.current.locked(), (config.clone(), client));
-        let connection = |config: &Config| (config.nomad_keys(), config.namespaces().join(","), config.has_source("nomad"));
+        let connection =
+            |config: &Config| (config.nomad_keys(), config.namespaces().join(","), config.has_source("nomad"));
         // A blocking query keeps its place at the server after it is dropped, so it is dropped only for a reason.
         if connection(&before) != connection(&config) {
             self.reconnect.notify_one();
@@ -202,7 +226,11 @@ impl Agent {
         self.read_files();
         self.read_jobs(true);
         self.apply(true);
-        let later = self.first.needing_restart(&config).into_iter().map(|path| format!("{path} takes effect at the next start"));
+        let later = self
+            .first
+            .needing_restart(&config)
+            .into_iter()
+            .map(|path| format!("{path} takes effect at the next start"));
         Ok(self.catalog.locked().errors().into_iter().chain(later).collect())
     }
 }

@@ -14,7 +14,10 @@ use crate::{
 impl Agent {
     fn report(&self, source: &str, problems: &[Problem]) {
         problems.iter().for_each(Problem::log);
-        problems.iter().filter(|problem| problem.is_error()).for_each(|_| self.services.telemetry.count("policy.source.error_count", &[("policy_source", source)]));
+        problems
+            .iter()
+            .filter(|problem| problem.is_error())
+            .for_each(|_| self.services.telemetry.count("policy.source.error_count", &[("policy_source", source)]));
     }
 
     pub(super) fn read_files(&self) {

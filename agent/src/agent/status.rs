@@ -63,13 +63,22 @@ impl Agent {
             Role::Starting => ("starting", None),
             Role::Standby(leader) => ("standby", leader.map_err(|trouble| problems.push(trouble)).ok()),
             Role::Leader(control) => {
-                (policies, pauses) = (control.runners().iter().map(|runner| line(runner)).collect::<Vec<_>>(), control.pauses());
-                (if self.first.flag("high_availability.enabled") && !self.first.flag("dry_run") { "leader" } else { "active" }, None)
+                (policies, pauses) =
+                    (control.runners().iter().map(|runner| line(runner)).collect::<Vec<_>>(), control.pauses());
+                (
+                    if self.first.flag("high_availability.enabled") && !self.first.flag("dry_run") {
+                        "leader"
+                    } else {
+                        "active"
+                    },
+                    None,
+                )
             }
         };
         policies.sort_by(|a, b| a.name.cmp(&b.name));
         problems.extend(self.services.history.trouble().into_iter().chain(self.save_error.locked().clone()));
-        let (version, dry_run, last_reload) = (env!("CARGO_PKG_VERSION").into(), self.first.flag("dry_run"), self.last_reload.locked().clone());
+        let (version, dry_run, last_reload) =
+            (env!("CARGO_PKG_VERSION").into(), self.first.flag("dry_run"), self.last_reload.locked().clone());
         Status { version, role: role.into(), leader, dry_run, policies, pauses, problems, last_reload }
     }
 
@@ -82,13 +91,26 @@ impl Agent {
         };
         let is_failing = |runner: &std::sync::Arc<Runner>| {
             let is_recent = |success| between(success, Timestamp::now()) <= runner.spec().policy.interval * 3;
-            runner.latest().is_some_and(|latest| latest.decision.outcome == Outcome::Error) && !runner.last_success().is_some_and(is_recent)
+            runner.latest().is_some_and(|latest| latest.decision.outcome == Outcome::Error)
+                && !runner.last_success().is_some_and(is_recent)
         };
         match (runners.iter().find(|runner| runner.overdue() > STUCK_AFTER), runners.first()) {
-            (Some(stuck), _) => Err(format!("{} has not finished an evaluation that was due {}s ago", stuck.spec().policy.name, stuck.overdue().as_secs())),
-            (None, Some(first)) if runners.iter().all(is_failing) => Err(format!("every policy is failing, such as {}: {}", line(first).name, line(first).reason)),
+            (Some(stuck), _) => Err(format!(
+                "{} has not finished an evaluation that was due {}s ago",
+                stuck.spec().policy.name,
+                stuck.overdue().as_secs()
+            )),
+            (None, Some(first)) if runners.iter().all(is_failing) => {
+                Err(format!("every policy is failing, such as {}: {}", line(first).name, line(first).reason))
+            }
             (None, Some(_)) => Ok(()),
-            (None, None) => self.catalog.locked().errors().into_iter().next().map_or(Ok(()), |error| Err(format!("no policy is running: {error}"))),
+            (None, None) => self
+                .catalog
+                .locked()
+                .errors()
+                .into_iter()
+                .next()
+                .map_or(Ok(()), |error| Err(format!("no policy is running: {error}"))),
         }
     }
 
@@ -104,9 +126,11 @@ impl Agent {
             ("tidewright.policy.broken", self.catalog.locked().errors().len()),
             ("tidewright.runtime.tasks", tokio::runtime::Handle::current().metrics().num_alive_tasks()),
         ];
-        let mut gauges: Vec<Gauge> = totals.into_iter().map(|(name, value)| Gauge { name, labels: Vec::new(), value: value as f64 }).collect();
+        let mut gauges: Vec<Gauge> =
+            totals.into_iter().map(|(name, value)| Gauge { name, labels: Vec::new(), value: value as f64 }).collect();
         for plugin in self.services.host.plugins() {
-            let labels = vec![("plugin_name", plugin.launch().label.clone()), ("plugin_type", plugin.launch().kind.to_string())];
+            let labels =
+                vec![("plugin_name", plugin.launch().label.clone()), ("plugin_type", plugin.launch().kind.to_string())];
             gauges.push(Gauge { name: "tidewright.plugin.restarts_total", labels, value: plugin.restarts() as f64 });
         }
         for runner in runners {
@@ -115,10 +139,17 @@ impl Agent {
                 ("tidewright.policy.count", latest.decision.count.map(f64::from)),
                 ("tidewright.policy.desired", latest.decision.desired.map(f64::from)),
                 ("tidewright.policy.max", Some(latest.decision.max.into())),
-                ("tidewright.policy.last_success_seconds", Some(runner.last_success().map_or(0.0, |time| time.as_second() as f64))),
+                (
+                    "tidewright.policy.last_success_seconds",
+                    Some(runner.last_success().map_or(0.0, |time| time.as_second() as f64)),
+                ),
             ];
             let labels = vec![("policy", spec.policy.name.clone()), ("policy_id", spec.policy.id.clone())];
-            gauges.extend(values.into_iter().filter_map(|(name, value)| Some(Gauge { name, labels: labels.clone(), value: value? })));
+            gauges.extend(
+                values
+                    .into_iter()
+                    .filter_map(|(name, value)| Some(Gauge { name, labels: labels.clone(), value: value? })),
+            );
         }
         gauges
     }

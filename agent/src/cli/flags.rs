@@ -18,7 +18,12 @@ fn flagged() -> impl Iterator<Item = &'static Setting> {
 }
 
 fn switch(name: String) -> Arg {
-    Arg::new(name.clone()).long(name).num_args(0..=1).require_equals(true).default_missing_value("true").value_name("BOOL")
+    Arg::new(name.clone())
+        .long(name)
+        .num_args(0..=1)
+        .require_equals(true)
+        .default_missing_value("true")
+        .value_name("BOOL")
 }
 
 /// Every command that reads a config takes the agent's flags, but only `agent` lists them all.
@@ -28,18 +33,27 @@ pub fn with_settings(command: Command) -> Command {
         let args = flagged().map(|setting| {
             let arg = match setting.kind {
                 Type::Flag => switch(setting.flag()),
-                Type::List | Type::Counts => Arg::new(setting.flag()).long(setting.flag()).action(ArgAction::Append).value_name("VALUE"),
+                Type::List | Type::Counts => {
+                    Arg::new(setting.flag()).long(setting.flag()).action(ArgAction::Append).value_name("VALUE")
+                }
                 Type::Span => Arg::new(setting.flag()).long(setting.flag()).value_name("DURATION"),
                 _ => Arg::new(setting.flag()).long(setting.flag()).value_name("VALUE"),
             };
-            let notes = [("default", setting.default), ("env", setting.env)].into_iter().filter(|(_, note)| !note.is_empty());
+            let notes =
+                [("default", setting.default), ("env", setting.env)].into_iter().filter(|(_, note)| !note.is_empty());
             let help = notes.fold(setting.help.to_string(), |help, (kind, note)| format!("{help} [{kind}: {note}]"));
             arg.help(help).hide(setting.is_unused() || !(is_agent || setting.key == "plugin_dir"))
         });
-        let sources = SOURCES.map(|name| switch(format!("policy-source-disable-{name}")).help(format!("Read no policies from the {name} source")).hide(!is_agent));
+        let sources = SOURCES.map(|name| {
+            switch(format!("policy-source-disable-{name}"))
+                .help(format!("Read no policies from the {name} source"))
+                .hide(!is_agent)
+        });
         command.args(args).args(sources).args_override_self(true)
     };
-    let command = ["agent", "validate", "plan", "simulate"].into_iter().fold(command, |command, name| command.mut_subcommand(name, add));
+    let command = ["agent", "validate", "plan", "simulate"]
+        .into_iter()
+        .fold(command, |command, name| command.mut_subcommand(name, add));
     command.mut_subcommand("plugin", |plugin| plugin.mut_subcommand("list", add))
 }
 
@@ -47,15 +61,20 @@ pub fn settings(mut matches: &ArgMatches) -> Result<Layer> {
     while let Some((_, inner)) = matches.subcommand() {
         matches = inner;
     }
-    let given = |flag: &str| -> Vec<String> { matches.try_get_many(flag).ok().flatten().into_iter().flatten().cloned().collect() };
+    let given = |flag: &str| -> Vec<String> {
+        matches.try_get_many(flag).ok().flatten().into_iter().flatten().cloned().collect()
+    };
     let mut layer = Layer::default();
     for setting in flagged() {
-        layer.set(setting, &given(&setting.flag())).map_err(|fix| Error::failed(format!("-{} cannot be read; {fix}", setting.flag())))?;
+        layer
+            .set(setting, &given(&setting.flag()))
+            .map_err(|fix| Error::failed(format!("-{} cannot be read; {fix}", setting.flag())))?;
     }
     for name in SOURCES {
         let flag = format!("policy-source-disable-{name}");
         if let Some(word) = given(&flag).last()
-            && Config::parse_flag(word).ok_or_else(|| Error::failed(format!("-{flag} cannot be read; write true or false")))?
+            && Config::parse_flag(word)
+                .ok_or_else(|| Error::failed(format!("-{flag} cannot be read; write true or false")))?
         {
             layer.sources.insert(name.into(), false);
         }
@@ -68,7 +87,9 @@ pub fn from_go_style(root: &Command, words: impl IntoIterator<Item = OsString>) 
     let (mut words, mut command) = (words.into_iter(), root);
     let mut rewritten: Vec<OsString> = words.next().into_iter().collect();
     while let Some(word) = words.next() {
-        let Some(flag) = word.to_str().and_then(|word| word.strip_prefix('-')).map(|rest| rest.strip_prefix('-').unwrap_or(rest)) else {
+        let Some(flag) =
+            word.to_str().and_then(|word| word.strip_prefix('-')).map(|rest| rest.strip_prefix('-').unwrap_or(rest))
+        else {
             command = command.find_subcommand(&word).unwrap_or(command);
             rewritten.push(word);
             continue;
@@ -99,7 +120,10 @@ fn flags_take_one_dash_or_two() {
     let command = with_settings(<super::Cli as clap::CommandFactory>::command());
     command.clone().debug_assert();
     let rewrite = |line: &str| from_go_style(&command, line.split(' ').map(OsString::from)).join(" ".as_ref());
-    assert_eq!(rewrite("t agent -config a --config=b -log-json -nomad-token -x -dry-run=false"), "t agent --config=a --config=b --log-json --nomad-token=-x --dry-run=false");
+    assert_eq!(
+        rewrite("t agent -config a --config=b -log-json -nomad-token -x -dry-run=false"),
+        "t agent --config=a --config=b --log-json --nomad-token=-x --dry-run=false"
+    );
     assert_eq!(rewrite("t explain -json=true -at 5m -- -odd"), "t explain --json --at=5m -- -odd");
     assert_eq!(rewrite("t -version"), "t version");
 }

@@ -83,7 +83,8 @@ impl Output {
 pub fn http_client(url: &str, timeout: Duration) -> Result<reqwest::Client> {
     let (url, builder) = (reqwest::Url::parse(url)?, reqwest::Client::builder().timeout(timeout));
     let builder = if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder };
-    Ok(if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) { builder.no_proxy() } else { builder }.build()?)
+    Ok(if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) { builder.no_proxy() } else { builder }
+        .build()?)
 }
 
 fn refuse(problems: &[Problem]) -> Error {
@@ -105,17 +106,20 @@ pub fn main() -> ExitCode {
             let _ = error.print();
             return match error.kind() {
                 ErrorKind::DisplayHelp => ExitCode::SUCCESS,
-                ErrorKind::InvalidSubcommand | ErrorKind::MissingSubcommand | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => ExitCode::from(127),
+                ErrorKind::InvalidSubcommand
+                | ErrorKind::MissingSubcommand
+                | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => ExitCode::from(127),
                 _ => ExitCode::FAILURE,
             };
         }
     };
     // One thread is enough for 10,000 policies, and ties every plugin's life to the main thread's.
-    let ran = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::from).and_then(|runtime| {
-        let ran = runtime.block_on(run(&matches));
-        runtime.shutdown_timeout(Duration::from_secs(1));
-        ran
-    });
+    let ran =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::from).and_then(|runtime| {
+            let ran = runtime.block_on(run(&matches));
+            runtime.shutdown_timeout(Duration::from_secs(1));
+            ran
+        });
     ran.unwrap_or_else(|error| {
         error.to_string().lines().for_each(|line| eprintln!("error: {}", log::one_line(&log::scrub(line.into()))));
         ExitCode::FAILURE
@@ -134,7 +138,12 @@ async fn run(matches: &ArgMatches) -> Result<ExitCode> {
             if ignored.iter().any(|word| word.trim_start_matches('-').starts_with("dry-run")) {
                 return Err(Error::failed("-dry-run comes after a word that is not a flag; write bools as -flag=true"));
             }
-            warnings.extend((!ignored.is_empty()).then(|| Problem::warning(format!("the last {} words of the command are ignored, since the first of them is not a flag", ignored.len()))));
+            warnings.extend((!ignored.is_empty()).then(|| {
+                Problem::warning(format!(
+                    "the last {} words of the command are ignored, since the first of them is not a flag",
+                    ignored.len()
+                ))
+            }));
             agent::run(inputs, config, warnings).await.map(|()| true)?
         }
         Command::Remote(command) => remote::run(command, output).await.map(|()| true)?,
@@ -145,7 +154,9 @@ async fn run(matches: &ArgMatches) -> Result<ExitCode> {
         Command::Plugin(plugins::Command::Check(options)) => plugins::check(&options, output).await?,
         Command::Version => {
             let version = env!("CARGO_PKG_VERSION");
-            output.show(&serde_json::json!({ "version": version }), || vec![format!("Tidewright v{version}")]).map(|()| true)?
+            output
+                .show(&serde_json::json!({ "version": version }), || vec![format!("Tidewright v{version}")])
+                .map(|()| true)?
         }
     };
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })

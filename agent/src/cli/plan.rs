@@ -40,8 +40,15 @@ pub fn load_policies(paths: &[PathBuf], context: Context) -> Result<Vec<Spec>> {
     if problems.iter().any(Problem::is_error) {
         return Err(super::refuse(&problems));
     }
-    problems.iter().filter(|problem| !problem.message.contains("pass -config")).for_each(|problem| eprintln!("{}\n", problem.with_excerpt()));
-    if specs.is_empty() { Err(Error::failed("there is no policy with enabled = true at these paths")) } else { Ok(specs) }
+    problems
+        .iter()
+        .filter(|problem| !problem.message.contains("pass -config"))
+        .for_each(|problem| eprintln!("{}\n", problem.with_excerpt()));
+    if specs.is_empty() {
+        Err(Error::failed("there is no policy with enabled = true at these paths"))
+    } else {
+        Ok(specs)
+    }
 }
 
 /// The decision of an agent that has just started, and the points that it went by.
@@ -54,12 +61,18 @@ pub async fn evaluate(host: &Host, spec: &Spec, all: &[Spec]) -> (Decision, Vec<
         Err(reason) => return (Decision::without_count(policy, now, &reason), Vec::new()),
     };
     let (capacity, mut target) = (status.capacity(), TargetMemory::default());
-    let (findings, points) = observer.findings(capacity, &mut vec![LongWindow::default(); policy.checks.len()], &[]).await;
+    let (findings, points) =
+        observer.findings(capacity, &mut vec![LongWindow::default(); policy.checks.len()], &[]).await;
     target.saw_last_event(status.last_event, now);
-    let sharing = all.iter().filter(|other| other.target == spec.target && other.policy.is_on_schedule(now) && !other.policy.dry_run);
+    let sharing = all
+        .iter()
+        .filter(|other| other.target == spec.target && other.policy.is_on_schedule(now) && !other.policy.dry_run);
     let shared_bounds = sharing.map(|other| other.policy.bounds_at(now)).fold(policy.bounds_at(now), Bounds::widen);
     // The real policy decides, since a dry run's cooldown also holds back `min` and `max`.
-    let mut decision = decide(&Situation { policy: &spec.policy, now, capacity, findings: &findings, shared_bounds, target, pauses: &[] }, &mut Memory::default());
+    let mut decision = decide(
+        &Situation { policy: &spec.policy, now, capacity, findings: &findings, shared_bounds, target, pauses: &[] },
+        &mut Memory::default(),
+    );
     decision.dry_run = true;
     status.warnings.into_iter().for_each(|text| decision.add(&Reason::Warning { text }));
     (decision, points)
@@ -75,6 +88,8 @@ pub async fn run(inputs: &Inputs, options: &Options, output: Output) -> Result<b
         plans.push(Explanation::of_plan(&host, spec, decision, &points).await);
     }
     host.stop().await;
-    output.show(&plans, || plans.iter().map(|plan| text::explanation(plan, Timestamp::now())).collect::<Vec<_>>().join(&String::new()))?;
+    output.show(&plans, || {
+        plans.iter().map(|plan| text::explanation(plan, Timestamp::now())).collect::<Vec<_>>().join(&String::new())
+    })?;
     Ok(plans.iter().all(|plan| plan.decision.outcome != Outcome::Error))
 }

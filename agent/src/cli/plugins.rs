@@ -1,11 +1,6 @@
 //! `tidewright plugin list` and `tidewright plugin check`.
 
-use std::{
-    collections::BTreeSet,
-    path::PathBuf,
-    process::Stdio,
-    time::Duration,
-};
+use std::{collections::BTreeSet, path::PathBuf, process::Stdio, time::Duration};
 
 use clap::{Args, Subcommand};
 use futures_util::future::join_all;
@@ -70,7 +65,8 @@ struct Found {
 async fn identify(mut found: Found, started: Result<Process>) -> Found {
     match started {
         Ok(process) => {
-            (found.driver, found.kind, found.path) = (process.name.clone(), process.kind.to_string(), Some(process.binary.path.clone()));
+            (found.driver, found.kind, found.path) =
+                (process.name.clone(), process.kind.to_string(), Some(process.binary.path.clone()));
             found.version = process.description.as_ref().map(|description| description.version.clone());
             process.stop().await;
         }
@@ -84,26 +80,48 @@ pub async fn list(inputs: &Inputs, output: Output) -> Result<bool> {
     let (config, _) = super::load_config(inputs)?;
     let declared = config.launches().map(async |launch| {
         let path = find::find(&launch.plugin_dir, &launch.driver).ok().map(|binary| binary.path);
-        let found = Found { label: launch.label.clone(), driver: launch.driver.clone(), kind: launch.kind.to_string(), path, ..Found::default() };
+        let found = Found {
+            label: launch.label.clone(),
+            driver: launch.driver.clone(),
+            kind: launch.kind.to_string(),
+            path,
+            ..Found::default()
+        };
         identify(found, Process::launch_unconfigured(&launch).await).await
     });
     let mut all = join_all(declared).await;
     let works = all.iter().all(|found| found.error.is_none());
 
-    let files = |dir: PathBuf| std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()).filter(|path| path.is_file());
-    let is_ours = |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(find::PREFIX));
+    let files = |dir: PathBuf| {
+        std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()).filter(|path| path.is_file())
+    };
+    let is_ours =
+        |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(find::PREFIX));
     let is_not_a_plugin = |path: &PathBuf| path.file_name().is_some_and(|name| name == "tidewright");
-    let others = files(config.plugin_dir()).filter(|path| !is_not_a_plugin(path)).chain(find::own_dir().into_iter().flat_map(files).filter(is_ours));
-    let others: BTreeSet<PathBuf> = others.filter_map(|path| Some(Binary::at(&path).ok()?.path)).filter(|path| !all.iter().any(|found| found.path.as_ref() == Some(path))).collect();
+    let others = files(config.plugin_dir())
+        .filter(|path| !is_not_a_plugin(path))
+        .chain(find::own_dir().into_iter().flat_map(files).filter(is_ours));
+    let others: BTreeSet<PathBuf> = others
+        .filter_map(|path| Some(Binary::at(&path).ok()?.path))
+        .filter(|path| !all.iter().any(|found| found.path.as_ref() == Some(path)))
+        .collect();
     let undeclared = others.into_iter().map(async |path| {
-        let started = async { Process::start(Binary::at(&path)?, &[], "undeclared", Duration::from_secs(5)).await }.await;
+        let started =
+            async { Process::start(Binary::at(&path)?, &[], "undeclared", Duration::from_secs(5)).await }.await;
         identify(Found { path: Some(path), ..Found::default() }, started).await
     });
     all.extend(join_all(undeclared).await);
 
     let row = |found: &Found| {
-        let place = found.error.clone().or(found.path.as_ref().map(|path| path.display().to_string())).unwrap_or_default();
-        let cells = [found.kind.clone(), found.label.clone(), found.driver.clone(), found.version.clone().unwrap_or_default(), place];
+        let place =
+            found.error.clone().or(found.path.as_ref().map(|path| path.display().to_string())).unwrap_or_default();
+        let cells = [
+            found.kind.clone(),
+            found.label.clone(),
+            found.driver.clone(),
+            found.version.clone().unwrap_or_default(),
+            place,
+        ];
         cells.map(|cell| if cell.is_empty() { "-".into() } else { cell }).to_vec()
     };
     let head = ["TYPE", "LABEL", "DRIVER", "VERSION", "PATH"].map(String::from).to_vec();
@@ -125,13 +143,21 @@ struct Steps(Vec<Step>);
 impl Steps {
     fn must(&mut self, step: &'static str, outcome: Result<String>) -> bool {
         let passed = outcome.is_ok();
-        self.0.push(Step { step, result: if passed { "ok" } else { "failed" }, detail: outcome.unwrap_or_else(|error| error.to_string()) });
+        self.0.push(Step {
+            step,
+            result: if passed { "ok" } else { "failed" },
+            detail: outcome.unwrap_or_else(|error| error.to_string()),
+        });
         passed
     }
 
     /// The agent copes without this.
     fn should(&mut self, step: &'static str, holds: bool, yes: &str, no: &str) {
-        self.0.push(Step { step, result: if holds { "ok" } else { "note" }, detail: if holds { yes } else { no }.into() });
+        self.0.push(Step {
+            step,
+            result: if holds { "ok" } else { "note" },
+            detail: if holds { yes } else { no }.into(),
+        });
     }
 }
 
@@ -143,14 +169,33 @@ pub async fn check(options: &CheckOptions, output: Output) -> Result<bool> {
         Ok(process) => {
             steps.must("handshake", Ok(format!("{} {}", process.kind, process.name)));
             exercise(&process, options, &mut steps).await;
-            steps.should("shutdown", process.stop().await, "it exits when asked", "it has no Shutdown call, so it is killed after 2s");
+            steps.should(
+                "shutdown",
+                process.stop().await,
+                "it exits when asked",
+                "it has no Shutdown call, so it is killed after 2s",
+            );
             let mut alone = tokio::process::Command::new(&binary.path);
-            alone.args(&options.arg).env_remove(wire::COOKIE_NAME).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
-            let refuses = tokio::time::timeout(Duration::from_secs(3), alone.status()).await.is_ok_and(|ended| ended.is_ok_and(|status| !status.success()));
-            steps.should("cookie", refuses, "it refuses to run without a host", "it should exit with 1 when the magic cookie is not set");
+            alone
+                .args(&options.arg)
+                .env_remove(wire::COOKIE_NAME)
+                .stdin(Stdio::null())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .kill_on_drop(true);
+            let refuses = tokio::time::timeout(Duration::from_secs(3), alone.status())
+                .await
+                .is_ok_and(|ended| ended.is_ok_and(|status| !status.success()));
+            steps.should(
+                "cookie",
+                refuses,
+                "it refuses to run without a host",
+                "it should exit with 1 when the magic cookie is not set",
+            );
         }
     }
-    let rows: Vec<_> = steps.0.iter().map(|step| vec![step.result.into(), step.step.into(), step.detail.clone()]).collect();
+    let rows: Vec<_> =
+        steps.0.iter().map(|step| vec![step.result.into(), step.step.into(), step.detail.clone()]).collect();
     output.show(&steps.0, || text::table(&rows, &[]))?;
     Ok(steps.0.iter().all(|step| step.result != "failed"))
 }
@@ -160,15 +205,35 @@ async fn exercise(process: &Process, options: &CheckOptions, steps: &mut Steps) 
     [&config, &keys].into_iter().for_each(secrets::hide_all);
     let file = options.path.file_name().unwrap_or_default().to_string_lossy();
     let is_findable = file == process.name || file.strip_prefix(find::PREFIX) == Some(&process.name);
-    steps.should("name", is_findable, "the file is named after the driver", &format!("the agent finds it only in a file named {}", process.name));
-    let version = process.description.as_ref().map(|description| format!("version {}, {} keys", description.version, description.keys.len()));
-    steps.should("describe", version.is_some(), &version.unwrap_or_default(), "it is a plain plugin, so validate cannot check its keys");
+    steps.should(
+        "name",
+        is_findable,
+        "the file is named after the driver",
+        &format!("the agent finds it only in a file named {}", process.name),
+    );
+    let version = process
+        .description
+        .as_ref()
+        .map(|description| format!("version {}, {} keys", description.version, description.keys.len()));
+    steps.should(
+        "describe",
+        version.is_some(),
+        &version.unwrap_or_default(),
+        "it is a plain plugin, so validate cannot check its keys",
+    );
 
-    let configure = async || process.configure(&config).await.map(|()| "accepted".into()).map_err(|error| Error::failed(format!("{error} (-set gives keys)")));
+    let configure = async || {
+        process
+            .configure(&config)
+            .await
+            .map(|()| "accepted".into())
+            .map_err(|error| Error::failed(format!("{error} (-set gives keys)")))
+    };
     if !steps.must("config", configure().await) || !steps.must("config again", configure().await) {
         return;
     }
-    let (now, minute, used) = (Timestamp::now(), Duration::from_secs(60), PluginUse { label: process.name.clone(), keys });
+    let (now, minute, used) =
+        (Timestamp::now(), Duration::from_secs(60), PluginUse { label: process.name.clone(), keys });
     let check = Check {
         name: "check".into(),
         source: "source".into(),
@@ -198,11 +263,20 @@ async fn exercise(process: &Process, options: &CheckOptions, steps: &mut Steps) 
         target: used,
         dry_run: true,
     };
-    let points: Vec<Point> = (0..6).rev().map(|age| Point { time: before(now, Duration::from_secs(age * 10)), value: 50.0 }).collect();
+    let points: Vec<Point> =
+        (0..6).rev().map(|age| Point { time: before(now, Duration::from_secs(age * 10)), value: 50.0 }).collect();
     let call = async || match process.kind {
-        Kind::Apm => process.query(&check.query, Range { from: before(now, minute), to: now }).await.map(|series| format!("{} points", series.points.len())),
-        Kind::Strategy => process.run(&check, &points, 4, &[]).await.map(|proposal| format!("for a metric of 50 and a count of 4: {:?}", proposal.answer)),
-        Kind::Target => process.status(&policy, false).await.map(|status| status.not_ready.clone().map_or(format!("count {}", status.capacity().count()), |_| "not ready".into())),
+        Kind::Apm => process
+            .query(&check.query, Range { from: before(now, minute), to: now })
+            .await
+            .map(|series| format!("{} points", series.points.len())),
+        Kind::Strategy => process
+            .run(&check, &points, 4, &[])
+            .await
+            .map(|proposal| format!("for a metric of 50 and a count of 4: {:?}", proposal.answer)),
+        Kind::Target => process.status(&policy, false).await.map(|status| {
+            status.not_ready.clone().map_or(format!("count {}", status.capacity().count()), |_| "not ready".into())
+        }),
     };
     let hint = if process.kind == Kind::Apm { "-query gives a query" } else { "-key gives a policy's keys" };
     if !steps.must("call", call().await.map_err(|error| Error::failed(format!("{error} ({hint})")))) {
@@ -213,6 +287,13 @@ async fn exercise(process: &Process, options: &CheckOptions, steps: &mut Steps) 
     if process.description.as_ref().is_some_and(|description| description.stateless) {
         let before = call().await;
         let _ = process.run(&check, &[Point { time: now, value: 900.0 }], 9, &[]).await;
-        steps.must("stateless", if call().await == before { Ok("equal requests got equal answers".into()) } else { Err(Error::failed("equal requests got different answers")) });
+        steps.must(
+            "stateless",
+            if call().await == before {
+                Ok("equal requests got equal answers".into())
+            } else {
+                Err(Error::failed("equal requests got different answers"))
+            },
+        );
     }
 }

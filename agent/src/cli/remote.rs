@@ -88,25 +88,46 @@ pub enum Command {
 /// A time with its offset, or how long ago.
 pub fn time(text: &str) -> Result<Timestamp, String> {
     let ago = || duration::parse(text.trim_start_matches('-')).map(|ago| duration::before(Timestamp::now(), ago));
-    text.parse().or_else(|_| ago()).map_err(|_| "write a time with its offset, such as 2026-03-04T09:00:00Z, or how long ago, such as 90m".into())
+    text.parse()
+        .or_else(|_| ago())
+        .map_err(|_| "write a time with its offset, such as 2026-03-04T09:00:00Z, or how long ago, such as 90m".into())
 }
 
 impl Agent {
-    async fn ask<T: DeserializeOwned>(&self, method: Method, route: &str, fill: impl FnOnce(RequestBuilder) -> RequestBuilder) -> Result<T> {
+    async fn ask<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        route: &str,
+        fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
+    ) -> Result<T> {
         crate::secrets::hide_if_secret("address", &self.address);
         let base = if self.address.contains("://") { self.address.clone() } else { format!("http://{}", self.address) };
         let url = format!("{}/v1/{route}", base.trim_end_matches('/'));
-        let client = super::http_client(&url, Duration::from_secs(30)).map_err(|error| Error::failed(format!("cannot use the address {base}: {error}")))?;
+        let client = super::http_client(&url, Duration::from_secs(30))
+            .map_err(|error| Error::failed(format!("cannot use the address {base}: {error}")))?;
         let token = std::env::var("TIDEWRIGHT_TOKEN").ok().filter(|token| !token.is_empty());
-        let request = token.iter().fold(fill(client.request(method, url)), |request, token| request.bearer_auth(token.trim()));
-        let unreachable = |error: reqwest::Error| Error::failed(format!("cannot reach the agent at {base} ({}); set -address or TIDEWRIGHT_ADDR", causes(&error.without_url())));
+        let request =
+            token.iter().fold(fill(client.request(method, url)), |request, token| request.bearer_auth(token.trim()));
+        let unreachable = |error: reqwest::Error| {
+            Error::failed(format!(
+                "cannot reach the agent at {base} ({}); set -address or TIDEWRIGHT_ADDR",
+                causes(&error.without_url())
+            ))
+        };
         let reply = request.send().await.map_err(unreachable)?;
         let (status, body) = (reply.status(), reply.bytes().await.map_err(unreachable)?);
-        let foreign = || Error::failed(format!("{base} answered {status}, and not as a Tidewright agent does; set -address or TIDEWRIGHT_ADDR"));
+        let foreign = || {
+            Error::failed(format!(
+                "{base} answered {status}, and not as a Tidewright agent does; set -address or TIDEWRIGHT_ADDR"
+            ))
+        };
         if status.is_success() {
             return serde_json::from_slice(&body).map_err(|_| foreign());
         }
-        Err(serde_json::from_slice::<serde_json::Value>(&body).ok().and_then(|body| body["error"].as_str().map(Error::failed)).unwrap_or_else(foreign))
+        Err(serde_json::from_slice::<serde_json::Value>(&body)
+            .ok()
+            .and_then(|body| body["error"].as_str().map(Error::failed))
+            .unwrap_or_else(foreign))
     }
 }
 
@@ -117,11 +138,17 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
             output.show(&status, || text::status(&status, Timestamp::now()))
         }
         Command::Explain { agent, policy, at } => {
-            let explanation: Explanation = agent.ask(Method::GET, "explain", |request| request.query(&Asked { policy, at, ..Asked::default() })).await?;
+            let explanation: Explanation = agent
+                .ask(Method::GET, "explain", |request| request.query(&Asked { policy, at, ..Asked::default() }))
+                .await?;
             output.show(&explanation, || text::explanation(&explanation, Timestamp::now()))
         }
         Command::History { agent, policy, since, limit } => {
-            let runs: Vec<Run> = agent.ask(Method::GET, "history", |request| request.query(&Asked { policy, at: None, since, limit: Some(limit) })).await?;
+            let runs: Vec<Run> = agent
+                .ask(Method::GET, "history", |request| {
+                    request.query(&Asked { policy, at: None, since, limit: Some(limit) })
+                })
+                .await?;
             output.show(&runs, || text::history(&runs))
         }
         Command::Pause { scope, length } => hold("pause", scope, length, output).await,
@@ -129,15 +156,25 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
     }
 }
 
-async fn hold(route: &str, Scope { agent, policy, all, direction }: Scope, length: Option<String>, output: Output) -> Result<()> {
+async fn hold(
+    route: &str,
+    Scope { agent, policy, all, direction }: Scope,
+    length: Option<String>,
+    output: Output,
+) -> Result<()> {
     let direction = match direction {
         Way::In => Some(Direction::In),
         Way::Out => Some(Direction::Out),
         Way::Both => None,
     };
-    let held: Held = agent.ask(Method::POST, route, |request| request.json(&Hold { policy, all, direction, length })).await?;
+    let held: Held =
+        agent.ask(Method::POST, route, |request| request.json(&Hold { policy, all, direction, length })).await?;
     output.show(&held, || {
-        let pauses = held.pauses.iter().map(text::pause).chain(held.pauses.is_empty().then(|| "Nothing is paused.".into()));
-        pauses.chain(held.warnings.iter().map(|warning| format!("Warning: {warning}."))).map(|line| one_line(&line)).collect()
+        let pauses =
+            held.pauses.iter().map(text::pause).chain(held.pauses.is_empty().then(|| "Nothing is paused.".into()));
+        pauses
+            .chain(held.warnings.iter().map(|warning| format!("Warning: {warning}.")))
+            .map(|line| one_line(&line))
+            .collect()
     })
 }

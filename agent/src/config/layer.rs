@@ -69,7 +69,9 @@ impl Layer {
 
     fn read_block(&mut self, name: &str, block: &Body) {
         for setting in SETTINGS.iter().filter(|setting| setting.block == name) {
-            let pairs = |object: Body| object.free_keys().into_iter().map(|(name, count, _)| format!("{name}:{count}")).collect();
+            let pairs = |object: Body| {
+                object.free_keys().into_iter().map(|(name, count, _)| format!("{name}:{count}")).collect()
+            };
             let texts = match setting.kind {
                 Type::List => block.list(setting.key),
                 Type::Counts => block.object(setting.key).map(pairs),
@@ -106,7 +108,11 @@ impl Layer {
         for (id, mut plugin) in later.plugins {
             if let Some(earlier) = self.plugins.remove(&id) {
                 plugin.args = if plugin.args.is_empty() { earlier.args } else { plugin.args };
-                (plugin.config, plugin.places) = if plugin.config.is_empty() { (earlier.config, earlier.places) } else { (plugin.config, plugin.places) };
+                (plugin.config, plugin.places) = if plugin.config.is_empty() {
+                    (earlier.config, earlier.places)
+                } else {
+                    (plugin.config, plugin.places)
+                };
                 plugin.sha256 = plugin.sha256.or(earlier.sha256);
                 plugin.start_timeout = plugin.start_timeout.or(earlier.start_timeout);
             }
@@ -121,7 +127,8 @@ fn read_plugin(block: &Body) -> Declared {
         let is_digest = text.len() == 64 && text.bytes().all(|digit| digit.is_ascii_hexdigit());
         is_digest.then(|| text.to_lowercase()).ok_or("write the 64 hex digits that sha256sum prints".into())
     };
-    let name = |text: &str| if text.is_empty() { Err("name the plugin's executable".into()) } else { Ok(text.to_string()) };
+    let name =
+        |text: &str| if text.is_empty() { Err("name the plugin's executable".into()) } else { Ok(text.to_string()) };
     let keys = block.object("config").map(|config| config.free_keys()).unwrap_or_default();
     let plugin = Declared {
         driver: block.parsed("driver", name).unwrap_or_default(),
@@ -133,7 +140,11 @@ fn read_plugin(block: &Body) -> Declared {
         places: keys.into_iter().map(|(key, _, place)| (key, place)).collect(),
     };
     secrets::hide_all(&plugin.config);
-    block.finish(|key| crate::syntax::suggest(key, ["driver", "args", "config"]).is_none().then(|| "a plugin's own keys go inside config = { ... }".into()));
+    block.finish(|key| {
+        crate::syntax::suggest(key, ["driver", "args", "config"])
+            .is_none()
+            .then(|| "a plugin's own keys go inside config = { ... }".into())
+    });
     plugin
 }
 

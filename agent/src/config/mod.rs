@@ -72,8 +72,15 @@ impl Inputs {
 impl Config {
     pub fn merge(env: impl Fn(&str) -> Option<String>, files: &[Arc<Source>], flags: Layer, report: &Report) -> Self {
         let mut merged = Layer::default();
-        merged.values.extend(SETTINGS.iter().filter(|setting| !setting.default.is_empty()).map(|setting| (setting.path(), vec![setting.default.into()])));
-        merged.plugins.extend(PRESENT.map(|(kind, name)| ((kind, name.into()), Declared { driver: name.into(), ..Declared::default() })));
+        merged.values.extend(
+            SETTINGS
+                .iter()
+                .filter(|setting| !setting.default.is_empty())
+                .map(|setting| (setting.path(), vec![setting.default.into()])),
+        );
+        merged.plugins.extend(
+            PRESENT.map(|(kind, name)| ((kind, name.into()), Declared { driver: name.into(), ..Declared::default() })),
+        );
         merged.overlay(Layer::from_env(env, report));
         files.iter().for_each(|file| merged.overlay(Layer::from_file(file, report)));
         merged.overlay(flags);
@@ -83,9 +90,17 @@ impl Config {
     }
 
     fn check(&self, report: &Report) {
-        let unused: Vec<_> = SETTINGS.iter().filter(|setting| setting.is_unused()).map(|setting| setting.path()).filter(|path| self.text(path).is_some()).collect();
+        let unused: Vec<_> = SETTINGS
+            .iter()
+            .filter(|setting| setting.is_unused())
+            .map(|setting| setting.path())
+            .filter(|path| self.text(path).is_some())
+            .collect();
         if !unused.is_empty() {
-            report.add(Problem::warning(format!("Tidewright does not act on {}; you can remove them", unused.join(", "))));
+            report.add(Problem::warning(format!(
+                "Tidewright does not act on {}; you can remove them",
+                unused.join(", ")
+            )));
         }
         if self.text("nomad.client_cert").is_some() != self.text("nomad.client_key").is_some() {
             report.add(Problem::error("set both `client_cert` and `client_key` in the `nomad` block, or neither"));
@@ -124,7 +139,8 @@ impl Config {
     }
 
     pub fn workers(&self, kind: &str) -> usize {
-        let pairs = self.list("policy_eval.workers").iter().flat_map(|text| text.split(',')).filter_map(table::count_pair);
+        let pairs =
+            self.list("policy_eval.workers").iter().flat_map(|text| text.split(',')).filter_map(table::count_pair);
         pairs.rev().find(|(name, _)| *name == kind).map_or(10, |(_, count)| count as usize)
     }
 
@@ -150,7 +166,8 @@ impl Config {
 
     /// Sorted, with no repeats. Empty means Nomad's default.
     pub fn namespaces(&self) -> Vec<&str> {
-        let mut names: Vec<&str> = self.list("nomad.namespace").iter().map(|name| name.trim()).filter(|name| !name.is_empty()).collect();
+        let mut names: Vec<&str> =
+            self.list("nomad.namespace").iter().map(|name| name.trim()).filter(|name| !name.is_empty()).collect();
         names.sort_unstable();
         names.dedup();
         if names.contains(&"*") { vec!["*"] } else { names }
@@ -165,7 +182,8 @@ impl Config {
             _ => self.text(&format!("nomad.{key}")).map(String::from),
         };
         let keys = SETTINGS.iter().filter(|setting| setting.block == "nomad");
-        keys.filter_map(|setting| Some((format!("nomad_{}", setting.key.replace('_', "-")), value(setting.key)?))).collect()
+        keys.filter_map(|setting| Some((format!("nomad_{}", setting.key.replace('_', "-")), value(setting.key)?)))
+            .collect()
     }
 
     pub fn nomad_client(&self) -> tidewright_sdk::Result<tidewright_nomad::Client> {
@@ -200,14 +218,34 @@ impl Config {
             "off" => None,
             word => Some(word.parse().unwrap_or(tracing::Level::INFO)),
         };
-        log::Options { json: self.flag("log_json"), level, location: self.flag("log_include_location"), module: "agent" }
+        log::Options {
+            json: self.flag("log_json"),
+            level,
+            location: self.flag("log_include_location"),
+            module: "agent",
+        }
     }
 
     /// The settings that differ in `new` and that a reload cannot apply.
     pub fn needing_restart(&self, new: &Self) -> Vec<String> {
         let fixed = |path: &String| {
-            ["log_", "data_dir", "dry_run", "http.bind_", "policy_eval.", "telemetry.", "high_availability.", "history."].iter().any(|start| path.starts_with(start))
+            [
+                "log_",
+                "data_dir",
+                "dry_run",
+                "http.bind_",
+                "policy_eval.",
+                "telemetry.",
+                "high_availability.",
+                "history.",
+            ]
+            .iter()
+            .any(|start| path.starts_with(start))
         };
-        SETTINGS.iter().map(|setting| setting.path()).filter(|path| fixed(path) && self.list(path) != new.list(path)).collect()
+        SETTINGS
+            .iter()
+            .map(|setting| setting.path())
+            .filter(|path| fixed(path) && self.list(path) != new.list(path))
+            .collect()
     }
 }

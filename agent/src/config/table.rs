@@ -38,7 +38,8 @@ const fn unused(block: &'static str, key: &'static str, kind: Type) -> Setting {
 }
 
 pub const SIZING: &str = "dynamic_application_sizing";
-pub const BLOCKS: [&str; 9] = ["http", "nomad", "policy", "policy_eval", "telemetry", "high_availability", "history", "webhook", SIZING];
+pub const BLOCKS: [&str; 9] =
+    ["http", "nomad", "policy", "policy_eval", "telemetry", "high_availability", "history", "webhook", SIZING];
 
 use Type::{Counts, Flag, List, Number, Port, Span, Text};
 
@@ -142,7 +143,11 @@ impl Setting {
             Number => text.parse::<u32>().map_err(|_| "write a whole number, 0 or more")? > 0,
             Port => text.parse::<u16>().map_err(|_| "write a port number, up to 65535")? > 0,
             Span => !duration::parse(text).map_err(|error| error.to_string())?.is_zero(),
-            Counts => text.split(',').all(|pair| count_pair(pair).is_some()).then_some(true).ok_or("write NAME:COUNT with a count of 0 or more")?,
+            Counts => text
+                .split(',')
+                .all(|pair| count_pair(pair).is_some())
+                .then_some(true)
+                .ok_or("write NAME:COUNT with a count of 0 or more")?,
         };
         Ok(counts.then(|| text.into()))
     }

@@ -22,22 +22,39 @@ fn later_layers_win_but_empty_values_undo_nothing() {
     let second = r#"{"log_json": false, "http": {"bind_port": 0}, "policy_eval": [{"workers": {"cluster": 0}}], "//": "a comment",
         "high_availability": {"enabled": false}, "nomad": {"namespace": [" b", "a", "b", ""]},
         "apm": {"p": {"driver": "prometheus", "config": {"address": "${two}", "nomad_region": "own"}}}}"#;
-    let (config, problems) = load(&[("NOMAD_REGION", "eu"), ("NOMAD_NAMESPACE", "env")], &[("a.hcl", first), ("b.json", second)]);
+    let (config, problems) =
+        load(&[("NOMAD_REGION", "eu"), ("NOMAD_NAMESPACE", "env")], &[("a.hcl", first), ("b.json", second)]);
     assert_eq!(problems, []);
     assert!(config.flag("log_json") && !config.flag("high_availability.enabled"));
-    assert_eq!((config.number("http.bind_port"), config.workers("cluster"), config.workers("horizontal")), (9000, 0, 4));
+    assert_eq!(
+        (config.number("http.bind_port"), config.workers("cluster"), config.workers("horizontal")),
+        (9000, 0, 4)
+    );
     assert_eq!(config.namespaces(), ["a", "b"]);
     let launch = config.launches().find(|launch| launch.label == "p").unwrap();
     assert_eq!(launch.args, ["-a"]);
     let keys: Vec<_> = launch.config.iter().map(|(key, value)| format!("{key}={value}")).collect();
-    assert_eq!(keys, ["address=${two}", "nomad_address=http://127.0.0.1:4646", "nomad_block-query-wait-time=5m", "nomad_namespace=*", "nomad_region=own"]);
+    assert_eq!(
+        keys,
+        [
+            "address=${two}",
+            "nomad_address=http://127.0.0.1:4646",
+            "nomad_block-query-wait-time=5m",
+            "nomad_namespace=*",
+            "nomad_region=own"
+        ]
+    );
 }
 
 #[test]
 fn a_plugin_can_refuse_the_agents_credentials() {
     let text = "apm \"p\" {\ndriver = \"p\"\nconfig = { nomad_config_inherit = false }\n}";
     let (config, _) = load(&[("NOMAD_TOKEN", "t")], &[("a.hcl", text)]);
-    let with_token: Vec<_> = config.launches().filter(|launch| launch.kind == Kind::Apm).map(|launch| launch.config.contains_key("nomad_token")).collect();
+    let with_token: Vec<_> = config
+        .launches()
+        .filter(|launch| launch.kind == Kind::Apm)
+        .map(|launch| launch.config.contains_key("nomad_token"))
+        .collect();
     assert_eq!(with_token, [true, false]);
 }
 
@@ -51,7 +68,12 @@ fn every_problem_is_reported_with_its_line_and_fix() {
 
 #[test]
 fn excerpts_never_show_a_value_that_may_be_secret() {
-    for text in ["nomad { tokn = \"hunter2\" }", "nomad { token = hunter2 }", "nomad { token = \"hunter2\" x }", "nomad { regoin = \"hunter2 }"] {
+    for text in [
+        "nomad { tokn = \"hunter2\" }",
+        "nomad { token = hunter2 }",
+        "nomad { token = \"hunter2\" x }",
+        "nomad { regoin = \"hunter2 }",
+    ] {
         let (_, problems) = load(&[], &[("a.hcl", text)]);
         let shown = problems[0].with_excerpt();
         assert!(shown.contains("a.hcl:1") && !shown.contains("hunter2"), "{shown}");
@@ -63,6 +85,10 @@ fn the_reference_covers_every_setting() {
     let reference = include_str!("../../../docs/agent.md");
     for setting in SETTINGS {
         let key = setting.key.strip_prefix("circonus_").unwrap_or(setting.key);
-        assert!(reference.contains(&format!("`{key}`")) && reference.contains(setting.env), "{} is not in docs/agent.md", setting.path());
+        assert!(
+            reference.contains(&format!("`{key}`")) && reference.contains(setting.env),
+            "{} is not in docs/agent.md",
+            setting.path()
+        );
     }
 }

@@ -56,7 +56,9 @@ impl Runner {
     async fn act_with_a_worker(&self, control: &Control, spec: &Arc<Spec>, decision: &Decision) -> Result<(), Reason> {
         let (policy, telemetry) = (&spec.policy, &control.services.telemetry);
         let (free, workers) = &control.workers[usize::from(policy.kind == Kind::Horizontal)];
-        let _worker = timeout(policy.interval.min(LONGEST_QUEUE), free.acquire()).await.map_err(|_| Reason::NoWorker { workers: *workers })?;
+        let _worker = timeout(policy.interval.min(LONGEST_QUEUE), free.acquire())
+            .await
+            .map_err(|_| Reason::NoWorker { workers: *workers })?;
         self.state.locked().due = None;
 
         let (started, since) = (Instant::now(), Timestamp::now());
@@ -71,7 +73,11 @@ impl Runner {
                 call.await
             }
         };
-        let labels = [("policy_id", policy.id.as_str()), ("target_name", &policy.target.label), ("plugin_name", &policy.target.label)];
+        let labels = [
+            ("policy_id", policy.id.as_str()),
+            ("target_name", &policy.target.label),
+            ("plugin_name", &policy.target.label),
+        ];
         telemetry.time("scale.invoke_ms", &labels[..2], started.elapsed());
         telemetry.time("plugin.target.scale.invoke_ms", &labels, started.elapsed());
         match outcome {
@@ -89,7 +95,14 @@ impl Runner {
         let (Some((direction, from, to)), policy) = (decision.action(), &spec.policy) else { return Ok(()) };
         let target = control.services.host.process(host::Kind::Target, &policy.target.label).await?;
         let max = self.target.locked().shared_bounds(spec, Timestamp::now()).max();
-        let mut action = Action { count: Some(to), reason: decision.reasons.join(" "), meta: Meta::new(), decided_on: Some(from), max: Some(max), permit_until: None };
+        let mut action = Action {
+            count: Some(to),
+            reason: decision.reasons.join(" "),
+            meta: Meta::new(),
+            decided_on: Some(from),
+            max: Some(max),
+            permit_until: None,
+        };
         action.meta.insert("nomad_policy_id".into(), policy.id.as_str().into());
         if target.is_plain_target() {
             let status = target.status(policy, false).await?;
@@ -98,13 +111,20 @@ impl Runner {
         }
         if policy.dry_run {
             action.count = None;
-            action.meta.extend([("nomad_autoscaler.dry_run".into(), true.into()), ("nomad_autoscaler.dry_run.count".into(), to.into())]);
+            action.meta.extend([
+                ("nomad_autoscaler.dry_run".into(), true.into()),
+                ("nomad_autoscaler.dry_run.count".into(), to.into()),
+            ]);
         }
 
         // Nothing waits between these checks and the call.
         if self.state.locked().stopped || *self.spec() != *spec {
             return Err(Error::declined("the policy changed while this was decided"));
-        } else if control.pauses().iter().any(|pause| pause.direction == direction && pause.holds(&policy.name, Timestamp::now())) {
+        } else if control
+            .pauses()
+            .iter()
+            .any(|pause| pause.direction == direction && pause.holds(&policy.name, Timestamp::now()))
+        {
             return Err(Error::declined("the policy was paused while this was decided"));
         }
         let until = control.permit().ok_or_else(|| Error::declined("this agent's lease has run out"))?;

@@ -22,20 +22,44 @@ pub fn usable_points(check: &Check, strategy: &Process, mut points: Vec<Point>) 
         let value = aggregate.of(points.iter().map(|point| point.value).collect()).filter(|value| value.is_finite());
         return value.map(|value| vec![Point { value, ..newest }]).ok_or("the aggregate is not a number".into());
     }
-    Ok(if strategy.description.as_ref().is_some_and(|description| description.single_point) { vec![newest] } else { points })
+    Ok(if strategy.description.as_ref().is_some_and(|description| description.single_point) {
+        vec![newest]
+    } else {
+        points
+    })
 }
 
 /// `series` has been through [`usable_points`].
-pub async fn ask(check: &Check, strategy: &Process, series: &Series, capacity: Capacity, history: &ServingHistory) -> Finding {
+pub async fn ask(
+    check: &Check,
+    strategy: &Process,
+    series: &Series,
+    capacity: Capacity,
+    history: &ServingHistory,
+) -> Finding {
     let asked = async {
         let proposal = strategy.run(check, &series.points, capacity.serving, history).await?;
         let with_retiring = match proposal.answer {
-            Answer::Down(_) if capacity.retiring > 0 => Some(strategy.run(check, &series.points, capacity.serving.saturating_add(capacity.retiring), history).await?.answer),
+            Answer::Down(_) if capacity.retiring > 0 => Some(
+                strategy
+                    .run(check, &series.points, capacity.serving.saturating_add(capacity.retiring), history)
+                    .await?
+                    .answer,
+            ),
             _ => None,
         };
-        let aggregated = check.aggregate.map(|how| format!("the value is the {} of the query window", format!("{how:?}").to_lowercase()));
-        let (value, notes) = (series.points.last().map(|point| point.value), series.notes.iter().cloned().chain(aggregated).collect());
-        Ok::<_, tidewright_sdk::Error>(Finding::Answered { value, answer: proposal.answer, with_retiring, why: proposal.why, notes })
+        let aggregated = check
+            .aggregate
+            .map(|how| format!("the value is the {} of the query window", format!("{how:?}").to_lowercase()));
+        let (value, notes) =
+            (series.points.last().map(|point| point.value), series.notes.iter().cloned().chain(aggregated).collect());
+        Ok::<_, tidewright_sdk::Error>(Finding::Answered {
+            value,
+            answer: proposal.answer,
+            with_retiring,
+            why: proposal.why,
+            notes,
+        })
     };
     asked.await.unwrap_or_else(|error| Finding::NoData(format!("{}: {error}", check.strategy.label)))
 }

@@ -48,7 +48,16 @@ pub struct Explanation {
 impl Explanation {
     pub fn bare(spec: &Spec, decision: Arc<Decision>) -> Self {
         let (policy, id, target) = (spec.policy.name.clone(), spec.policy.id.clone(), spec.target.clone());
-        Self { policy, id, target, decision, since: None, turning_points: Vec::new(), retirements: Vec::new(), nodes: Vec::new() }
+        Self {
+            policy,
+            id,
+            target,
+            decision,
+            since: None,
+            turning_points: Vec::new(),
+            retirements: Vec::new(),
+            nodes: Vec::new(),
+        }
     }
 
     pub async fn of_plan(host: &Host, spec: &Spec, decision: Decision, points: &[Vec<Point>]) -> Self {
@@ -59,14 +68,25 @@ impl Explanation {
     /// None before the first evaluation.
     pub async fn of_latest(host: &Host, runner: &Runner) -> Option<Self> {
         let latest = runner.latest()?;
-        let turns = latest.turns.get_or_init(|| probe::turns(host, &latest.spec.policy, &latest.decision, &latest.points)).await;
-        Some(Self { turning_points: turns.clone(), ..Self::bare(&latest.spec, latest.decision.clone()) }.with_nodes(host, &latest.spec).await)
+        let turns = latest
+            .turns
+            .get_or_init(|| probe::turns(host, &latest.spec.policy, &latest.decision, &latest.points))
+            .await;
+        Some(
+            Self { turning_points: turns.clone(), ..Self::bare(&latest.spec, latest.decision.clone()) }
+                .with_nodes(host, &latest.spec)
+                .await,
+        )
     }
 
     /// The nodes as they are now. They are left out if the target is slow, since the decision then says why.
     async fn with_nodes(self, host: &Host, spec: &Spec) -> Self {
         let read = async {
-            let target = host.process(Kind::Target, &spec.policy.target.label).await.ok().filter(|target| !target.is_plain_target())?;
+            let target = host
+                .process(Kind::Target, &spec.policy.target.label)
+                .await
+                .ok()
+                .filter(|target| !target.is_plain_target())?;
             target.status(&spec.policy, true).await.ok()
         };
         match tokio::time::timeout(Duration::from_secs(3), read).await {

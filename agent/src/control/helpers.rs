@@ -21,12 +21,22 @@ pub fn start(control: &Arc<Control>, runner: &Arc<Runner>, spec: &Arc<Spec>) -> 
     let (control, runner, spec) = (control.clone(), runner.clone(), spec.clone());
     // A finished task keeps its allocation for as long as its handle lives.
     task(Box::pin(async move {
-        let queries: BTreeSet<_> = spec.policy.checks.iter().filter(|check| !check.query.is_empty()).map(|check| (&check.source, &check.query)).collect();
+        let queries: BTreeSet<_> = spec
+            .policy
+            .checks
+            .iter()
+            .filter(|check| !check.query.is_empty())
+            .map(|check| (&check.source, &check.query))
+            .collect();
         let mut watches = Vec::new();
         for (source, query) in queries {
             watches.push(watch(&control, &runner, source, query));
         }
-        tokio::join!(renew_permit(&control, &spec), futures_util::future::join_all(watches), warn_of_keys(&control, &spec));
+        tokio::join!(
+            renew_permit(&control, &spec),
+            futures_util::future::join_all(watches),
+            warn_of_keys(&control, &spec)
+        );
     }))
 }
 

@@ -26,7 +26,9 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{config::Config, history::History, host::Host, policy::Spec, shared::Locked, telemetry::Telemetry, webhook::Webhook};
+use crate::{
+    config::Config, history::History, host::Host, policy::Spec, shared::Locked, telemetry::Telemetry, webhook::Webhook,
+};
 
 const PERMIT: Duration = Duration::from_secs(15);
 /// Many policies that start together are spread by this much each, within their interval.
@@ -58,8 +60,15 @@ impl Target {
 
     /// A policy that only rehearses, or is off schedule, has no say in another's limits.
     fn shared_bounds(&self, own: &Spec, now: Timestamp) -> Bounds {
-        let others = self.policies.iter().map(|spec| &spec.policy).filter(|other| other.id != own.policy.id && (own.policy.dry_run || !other.dry_run));
-        others.filter(|other| other.is_on_schedule(now)).map(|other| other.bounds_at(now)).fold(own.policy.bounds_at(now), Bounds::widen)
+        let others = self
+            .policies
+            .iter()
+            .map(|spec| &spec.policy)
+            .filter(|other| other.id != own.policy.id && (own.policy.dry_run || !other.dry_run));
+        others
+            .filter(|other| other.is_on_schedule(now))
+            .map(|other| other.bounds_at(now))
+            .fold(own.policy.bounds_at(now), Bounds::widen)
     }
 }
 
@@ -79,10 +88,25 @@ pub struct Control {
 }
 
 impl Control {
-    pub fn new(services: Arc<Services>, config: &Config, lease: Option<watch::Receiver<Instant>>, saved: Saved) -> Arc<Self> {
-        let workers = ["cluster", "horizontal"].map(|kind| config.workers(kind)).map(|size| (Semaphore::new(size), size));
+    pub fn new(
+        services: Arc<Services>,
+        config: &Config,
+        lease: Option<watch::Receiver<Instant>>,
+        saved: Saved,
+    ) -> Arc<Self> {
+        let workers =
+            ["cluster", "horizontal"].map(|kind| config.workers(kind)).map(|size| (Semaphore::new(size), size));
         let (shadow, saved) = (config.flag("dry_run"), Mutex::new(saved));
-        Arc::new(Self { services, shadow, lease, workers, runners: <_>::default(), targets: <_>::default(), saved, ended: <_>::default() })
+        Arc::new(Self {
+            services,
+            shadow,
+            lease,
+            workers,
+            runners: <_>::default(),
+            targets: <_>::default(),
+            saved,
+            ended: <_>::default(),
+        })
     }
 
     /// Starts, updates and stops policies to match `specs`. After a reload, unchanged ones reconnect to their plugins.
@@ -136,16 +160,22 @@ impl Control {
     /// By name or ID.
     pub fn find(&self, wanted: &str) -> Result<Arc<Runner>, String> {
         let runners = self.runners.locked();
-        let named: Vec<_> = runners.iter().filter(|(id, runner)| *id == wanted || runner.spec().policy.name == wanted).collect();
+        let named: Vec<_> =
+            runners.iter().filter(|(id, runner)| *id == wanted || runner.spec().policy.name == wanted).collect();
         match named.as_slice() {
             [(_, runner)] => Ok(Arc::clone(runner)),
             [] => {
                 let specs: Vec<_> = runners.values().map(|runner| runner.spec()).collect();
                 let guess = crate::syntax::suggest(wanted, specs.iter().map(|spec| spec.policy.name.as_str()));
-                let fix = guess.map_or("`tidewright status` lists those that are".into(), |name| format!("did you mean {name:?}?"));
+                let fix = guess.map_or("`tidewright status` lists those that are".into(), |name| {
+                    format!("did you mean {name:?}?")
+                });
                 Err(format!("no policy named {wanted:?} is running; {fix}"))
             }
-            _ => Err(format!("several policies are named {wanted:?}; use one of their IDs: {}", named.iter().map(|(id, _)| id.as_str()).collect::<Vec<_>>().join(", "))),
+            _ => Err(format!(
+                "several policies are named {wanted:?}; use one of their IDs: {}",
+                named.iter().map(|(id, _)| id.as_str()).collect::<Vec<_>>().join(", ")
+            )),
         }
     }
 
@@ -163,12 +193,22 @@ impl Control {
     pub fn set_pauses(&self, pauses: Vec<Pause>, concerning: Option<&str>) {
         self.saved.locked().pauses = pauses;
         self.services.unsaved.notify_one();
-        self.runners().iter().filter(|runner| concerning.is_none_or(|name| runner.spec().policy.name == name)).for_each(|runner| runner.wake());
+        self.runners()
+            .iter()
+            .filter(|runner| concerning.is_none_or(|name| runner.spec().policy.name == name))
+            .for_each(|runner| runner.wake());
     }
 
     pub fn save(&self) -> Saved {
         let now = Timestamp::now();
-        let mut cooldowns: BTreeMap<_, _> = self.saved.locked().cooldowns.iter().filter(|(_, kept)| now < kept.until).map(|(id, kept)| (id.clone(), *kept)).collect();
+        let mut cooldowns: BTreeMap<_, _> = self
+            .saved
+            .locked()
+            .cooldowns
+            .iter()
+            .filter(|(_, kept)| now < kept.until)
+            .map(|(id, kept)| (id.clone(), *kept))
+            .collect();
         cooldowns.extend(self.runners().iter().filter_map(|runner| runner.cooling(now)));
         Saved { pauses: self.pauses(), cooldowns, ..Saved::default() }
     }
@@ -177,7 +217,10 @@ impl Control {
     fn permit(&self) -> Option<Timestamp> {
         // The wall clock is read first, so that a freeze between the two readings cannot lengthen the permit.
         let now = Timestamp::now();
-        let left = self.lease.as_ref().map_or(PERMIT, |lease| lease.borrow().saturating_duration_since(Instant::now()).min(PERMIT));
+        let left = self
+            .lease
+            .as_ref()
+            .map_or(PERMIT, |lease| lease.borrow().saturating_duration_since(Instant::now()).min(PERMIT));
         (!left.is_zero() && !self.shadow && !self.ended.is_cancelled()).then(|| after(now, left))
     }
 }

@@ -46,11 +46,19 @@ impl Observer<'_> {
     }
 
     /// For each check, its finding and the points that its strategy was given. `windows` has one entry for each.
-    pub async fn findings(&self, capacity: Capacity, windows: &mut [LongWindow], history: &ServingHistory) -> (Vec<Finding>, Vec<Vec<Point>>) {
+    pub async fn findings(
+        &self,
+        capacity: Capacity,
+        windows: &mut [LongWindow],
+        history: &ServingHistory,
+    ) -> (Vec<Finding>, Vec<Vec<Point>>) {
         let all = &self.policy.checks;
         let is_due = |check: &Check| check.schedule.as_ref().is_none_or(|schedule| schedule.is_open(self.now));
         // Checks with one query share one answer, so that an up rule and a down rule see the same points.
-        let same = |a: &Check, b: &Check| (&a.source, &a.query, a.window, a.offset, a.aggregate.is_some()) == (&b.source, &b.query, b.window, b.offset, b.aggregate.is_some());
+        let same = |a: &Check, b: &Check| {
+            (&a.source, &a.query, a.window, a.offset, a.aggregate.is_some())
+                == (&b.source, &b.query, b.window, b.offset, b.aggregate.is_some())
+        };
         let asker = |check: &Check| all.iter().position(|other| is_due(other) && same(check, other));
         let fetches = all.iter().zip(windows).enumerate().map(|(index, (check, window))| async move {
             if asker(check) != Some(index) || check.query.is_empty() {
@@ -63,17 +71,27 @@ impl Observer<'_> {
         let judged = all.iter().map(|check| async move {
             let Some(index) = asker(check).filter(|_| is_due(check)) else { return (Finding::OffSchedule, Vec::new()) };
             let judged = async {
-                let Series { points, notes } = fetched[index].clone().map_err(|error| format!("{}: {error}", check.source))?;
-                let strategy = self.host.process(Kind::Strategy, &check.strategy.label).await.map_err(|error| error.to_string())?;
-                let with_notes = |why| std::iter::once(why).chain(notes.iter().cloned()).collect::<Vec<String>>().join("; ");
-                let series = Series { points: checks::usable_points(check, &strategy, points).map_err(with_notes)?, notes };
+                let Series { points, notes } =
+                    fetched[index].clone().map_err(|error| format!("{}: {error}", check.source))?;
+                let strategy = self
+                    .host
+                    .process(Kind::Strategy, &check.strategy.label)
+                    .await
+                    .map_err(|error| error.to_string())?;
+                let with_notes =
+                    |why| std::iter::once(why).chain(notes.iter().cloned()).collect::<Vec<String>>().join("; ");
+                let series =
+                    Series { points: checks::usable_points(check, &strategy, points).map_err(with_notes)?, notes };
                 let asked = async {
                     match checks::ask(check, &strategy, &series, capacity, history).await {
                         Finding::NoData(why) => Err(why),
                         finding => Ok(finding),
                     }
                 };
-                Ok((self.timed("plugin.strategy.run.invoke_ms", "strategy", &check.strategy.label, asked).await?, series.points))
+                Ok((
+                    self.timed("plugin.strategy.run.invoke_ms", "strategy", &check.strategy.label, asked).await?,
+                    series.points,
+                ))
             };
             judged.await.unwrap_or_else(|why| (Finding::NoData(why), Vec::new()))
         });
@@ -84,7 +102,9 @@ impl Observer<'_> {
         let (apm, to) = (self.host.process(Kind::Apm, &check.source).await?, before(self.now, check.offset));
         let from = if let Window::Last(length) = check.window { before(to, length) } else { to };
         let composes = apm.description.as_ref().is_some_and(|description| description.ranges_compose);
-        let Some(length) = LongWindow::length_of(check).filter(|_| composes) else { return apm.query(&check.query, Range { from, to }).await };
+        let Some(length) = LongWindow::length_of(check).filter(|_| composes) else {
+            return apm.query(&check.query, Range { from, to }).await;
+        };
 
         let recent = before(to, FRESH);
         let fresh = apm.query(&check.query, Range { from: recent, to }).await?;
@@ -99,7 +119,13 @@ impl Observer<'_> {
         Ok(Series { points: window.points.clone(), notes: fresh.notes })
     }
 
-    async fn timed<T, E>(&self, timer: &'static str, stage: &'static str, plugin: &str, call: impl Future<Output = Result<T, E>>) -> Result<T, E> {
+    async fn timed<T, E>(
+        &self,
+        timer: &'static str,
+        stage: &'static str,
+        plugin: &str,
+        call: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
         let started = std::time::Instant::now();
         let outcome = call.await;
         self.telemetry.time(timer, &[("plugin_name", plugin), ("policy_id", &self.policy.id)], started.elapsed());

@@ -15,7 +15,8 @@ pub async fn turns(host: &Host, policy: &Policy, decision: &Decision, points: &[
     let mut turns = Vec::new();
     for ((check, report), points) in policy.checks.iter().zip(&decision.checks).zip(points) {
         let expected = if let Vote::Count(count) = report.vote { count } else { decision.serving };
-        let found = tokio::time::timeout(Duration::from_secs(3), turn(host, check, points, decision.serving, expected)).await;
+        let found =
+            tokio::time::timeout(Duration::from_secs(3), turn(host, check, points, decision.serving, expected)).await;
         turns.push(found.ok().flatten().unwrap_or_default());
     }
     turns
@@ -41,14 +42,26 @@ async fn turn(host: &Host, check: &Check, points: &[Point], serving: u32, expect
     search(value, expected, count_at).await
 }
 
-async fn search<F: Future<Output = Option<u32>>>(value: f64, expected: u32, count_at: impl Fn(f64) -> F) -> Option<Turn> {
+async fn search<F: Future<Output = Option<u32>>>(
+    value: f64,
+    expected: u32,
+    count_at: impl Fn(f64) -> F,
+) -> Option<Turn> {
     (count_at(value).await? == expected).then_some(())?;
-    let turn = Turn { below: edge(value, -1.0, expected, &count_at).await, above: edge(value, 1.0, expected, &count_at).await };
+    let turn = Turn {
+        below: edge(value, -1.0, expected, &count_at).await,
+        above: edge(value, 1.0, expected, &count_at).await,
+    };
     (count_at(value).await? == expected).then_some(turn)
 }
 
 /// Steps away from `value` until the answer differs, halves the gap, and rounds to a value that gives the new answer.
-async fn edge<F: Future<Output = Option<u32>>>(value: f64, sign: f64, expected: u32, count_at: &impl Fn(f64) -> F) -> Option<Edge> {
+async fn edge<F: Future<Output = Option<u32>>>(
+    value: f64,
+    sign: f64,
+    expected: u32,
+    count_at: &impl Fn(f64) -> F,
+) -> Option<Edge> {
     let (mut same, mut step) = (value, if value == 0.0 { 1e-3 } else { value.abs() / 50.0 });
     let mut other = None;
     for _ in 0..60 {
@@ -86,7 +99,10 @@ mod tests {
     #[tokio::test]
     async fn finds_both_edges_as_round_numbers() {
         let turn = search(36.6, 2, |value| async move { Some((2.0 * value / 70.0).ceil() as u32) }).await;
-        assert_eq!(turn, Some(Turn { below: Some(Edge { value: 35.0, count: 1 }), above: Some(Edge { value: 70.1, count: 3 }) }));
+        assert_eq!(
+            turn,
+            Some(Turn { below: Some(Edge { value: 35.0, count: 1 }), above: Some(Edge { value: 70.1, count: 3 }) })
+        );
     }
 
     #[tokio::test]

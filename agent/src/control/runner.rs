@@ -6,7 +6,10 @@ use std::{
 };
 
 use jiff::Timestamp;
-use tidewright_decision::{Cooldowns, Decision, Memory, Outcome, Reason, Situation, decide, duration::{after, before, between}};
+use tidewright_decision::{
+    Cooldowns, Decision, Memory, Outcome, Reason, Situation, decide,
+    duration::{after, before, between},
+};
 use tidewright_sdk::Point;
 use tokio::{
     sync::{Notify, OnceCell},
@@ -52,10 +55,17 @@ struct Cache {
 }
 
 impl Runner {
-    pub(super) fn start(control: Arc<Control>, spec: Arc<Spec>, target: Arc<Mutex<Target>>, cooldowns: Cooldowns, delay: Duration) -> Arc<Self> {
+    pub(super) fn start(
+        control: Arc<Control>,
+        spec: Arc<Spec>,
+        target: Arc<Mutex<Target>>,
+        cooldowns: Cooldowns,
+        delay: Duration,
+    ) -> Arc<Self> {
         let mut memory = Memory::default();
         memory.cooldowns = cooldowns;
-        let state = State { spec, memory, stopped: false, due: Some(Instant::now() + delay), latest: None, last_success: None };
+        let state =
+            State { spec, memory, stopped: false, due: Some(Instant::now() + delay), latest: None, last_success: None };
         let this = Arc::new(Self { target, state: Mutex::new(state), woken: Notify::new(), changed: Notify::new() });
         tokio::spawn(control.ended.clone().run_until_cancelled_owned(this.clone().run(control)));
         this
@@ -145,7 +155,11 @@ impl Runner {
                 let beat = (due.min(start) + spec.policy.interval).max(Instant::now());
                 let retry = retry_at.map(|at| Instant::now() + between(Timestamp::now(), at).max(SHORTEST_GAP));
                 let mut state = self.state.locked();
-                state.due = Some(if *state.spec == *spec { retry.map_or(beat, |retry| retry.min(beat)) } else { Instant::now() });
+                state.due = Some(if *state.spec == *spec {
+                    retry.map_or(beat, |retry| retry.min(beat))
+                } else {
+                    Instant::now()
+                });
             }
             drop(helpers);
             Box::pin(helpers::revoke_unless_continued(&control, &self, &spec)).await;
@@ -173,14 +187,26 @@ impl Runner {
                 let (findings, points) = observer.findings(capacity, &mut cache.windows, history).await;
                 let (now, pauses, mut target) = (Timestamp::now(), control.pauses(), self.target.locked());
                 target.memory.saw_last_event(status.last_event, now);
-                let situation = Situation { policy, now, capacity, findings: &findings, shared_bounds: target.shared_bounds(spec, now), target: target.memory, pauses: &pauses };
+                let situation = Situation {
+                    policy,
+                    now,
+                    capacity,
+                    findings: &findings,
+                    shared_bounds: target.shared_bounds(spec, now),
+                    target: target.memory,
+                    pauses: &pauses,
+                };
                 let mut decision = decide(&situation, &mut self.state.locked().memory);
                 status.warnings.into_iter().for_each(|text| decision.add(&Reason::Warning { text }));
                 (decision, points)
             }
         };
         services.telemetry.lateness(self.overdue());
-        services.telemetry.time("scale.evaluate_ms", &[("policy_id", &policy.id), ("target_name", &policy.target.label)], started.elapsed());
+        services.telemetry.time(
+            "scale.evaluate_ms",
+            &[("policy_id", &policy.id), ("target_name", &policy.target.label)],
+            started.elapsed(),
+        );
         if decision.action().is_some() {
             Box::pin(self.act(control, spec, &mut decision)).await;
         } else if let Some((policy, since)) = self.target.locked().acting.clone().filter(|_| decision.count.is_none()) {
@@ -192,7 +218,12 @@ impl Runner {
     }
 
     /// Shows a decision, and returns the one that it replaces.
-    pub(super) fn show(&self, spec: &Arc<Spec>, decision: Arc<Decision>, points: Vec<Vec<Point>>) -> Option<Arc<Decision>> {
+    pub(super) fn show(
+        &self,
+        spec: &Arc<Spec>,
+        decision: Arc<Decision>,
+        points: Vec<Vec<Point>>,
+    ) -> Option<Arc<Decision>> {
         let evaluation = Evaluation { spec: spec.clone(), decision, points, turns: OnceCell::new() };
         self.state.locked().latest.replace(Arc::new(evaluation)).map(|before| before.decision.clone())
     }
@@ -204,7 +235,8 @@ impl Runner {
         }
         if previous.as_ref().is_none_or(|previous| !decision.repeats(previous)) {
             let line = format!("{}: {}. {}", spec.policy.name, decision.headline(), decision.reasons.join(" "));
-            let is_trouble = decision.outcome == Outcome::Error || decision.reason_codes.iter().any(|code| code == "warning");
+            let is_trouble =
+                decision.outcome == Outcome::Error || decision.reason_codes.iter().any(|code| code == "warning");
             if is_trouble { tracing::warn!("{line}") } else { tracing::info!("{line}") }
         }
         control.services.webhook.tell(spec, previous.as_deref(), &decision);
@@ -217,8 +249,14 @@ impl Cache {
         let mut cache = Self { windows: vec![LongWindow::default(); spec.policy.checks.len()], serving: None };
         if let Some(length) = spec.policy.checks.iter().filter_map(LongWindow::length_of).max() {
             cache.serving = Some((length, Vec::new()));
-            let past = control.services.history.between(&spec.policy.id, before(Timestamp::now(), length), Timestamp::MAX, usize::MAX).await;
-            past.iter().filter(|run| run.decision.count.is_some()).for_each(|run| cache.saw(run.decision.serving, run.since));
+            let past = control
+                .services
+                .history
+                .between(&spec.policy.id, before(Timestamp::now(), length), Timestamp::MAX, usize::MAX)
+                .await;
+            past.iter()
+                .filter(|run| run.decision.count.is_some())
+                .for_each(|run| cache.saw(run.decision.serving, run.since));
         }
         cache
     }

@@ -40,7 +40,11 @@ impl Saved {
 
     pub fn from_json(text: &str) -> Result<Self, String> {
         let saved: Self = serde_json::from_str(text).map_err(|error| error.to_string())?;
-        if saved.format == FORMAT { Ok(saved) } else { Err(format!("it has format {}, and this release reads {FORMAT}", saved.format)) }
+        if saved.format == FORMAT {
+            Ok(saved)
+        } else {
+            Err(format!("it has format {}, and this release reads {FORMAT}", saved.format))
+        }
     }
 
     /// Within `limit` bytes if dropping cooldowns can do that. Those that end soonest go first.
@@ -48,7 +52,12 @@ impl Saved {
         let mut by_end: Vec<_> = self.cooldowns.iter().map(|(id, kept)| (id.clone(), *kept)).collect();
         by_end.sort_by_key(|(_, kept)| std::cmp::Reverse(kept.until));
         loop {
-            let text = serde_json::to_string(&Self { cooldowns: by_end.iter().cloned().collect(), pauses: self.pauses.clone(), ..*self }).unwrap_or_default();
+            let text = serde_json::to_string(&Self {
+                cooldowns: by_end.iter().cloned().collect(),
+                pauses: self.pauses.clone(),
+                ..*self
+            })
+            .unwrap_or_default();
             if text.len() <= limit || by_end.is_empty() {
                 return text;
             }
@@ -62,12 +71,19 @@ impl Saved {
         if !path.exists() {
             return Self::default();
         }
-        std::fs::read_to_string(&path).map_err(|error| error.to_string()).and_then(|text| Self::from_json(&text)).unwrap_or_else(|why| {
-            let aside = path.with_extension(format!("json.{}", Timestamp::now().as_second()));
-            let _ = std::fs::rename(&path, &aside);
-            tracing::error!("starting with no pauses or cooldowns, since {} cannot be read ({why}); it is kept as {}", path.display(), aside.display());
-            Self::default()
-        })
+        std::fs::read_to_string(&path)
+            .map_err(|error| error.to_string())
+            .and_then(|text| Self::from_json(&text))
+            .unwrap_or_else(|why| {
+                let aside = path.with_extension(format!("json.{}", Timestamp::now().as_second()));
+                let _ = std::fs::rename(&path, &aside);
+                tracing::error!(
+                    "starting with no pauses or cooldowns, since {} cannot be read ({why}); it is kept as {}",
+                    path.display(),
+                    aside.display()
+                );
+                Self::default()
+            })
     }
 
     pub fn write(&self, data_dir: &Path) -> std::io::Result<()> {
@@ -93,7 +109,8 @@ mod tests {
     #[test]
     fn trimming_keeps_the_pauses_and_the_longest_cooldowns() {
         let mut saved = Saved::from_json(VERSION_1).unwrap();
-        let cooling = |second| Cooling { scaled_out: None, scaled_in: None, until: Timestamp::from_second(second).unwrap() };
+        let cooling =
+            |second| Cooling { scaled_out: None, scaled_in: None, until: Timestamp::from_second(second).unwrap() };
         saved.cooldowns = (0..1000).map(|second| (second.to_string(), cooling(second))).collect();
         let text = saved.to_json(1000);
         let trimmed = Saved::from_json(&text).unwrap();

@@ -40,7 +40,10 @@ impl Disk {
         });
         let Err(why) = outcome else { return outcome };
         let _ = catch_unwind(AssertUnwindSafe(|| self.open = None));
-        let (why, aside) = (format!("{}: {why}", self.path.display()), self.path.with_extension(format!("redb.{}", jiff::Timestamp::now().as_second())));
+        let (why, aside) = (
+            format!("{}: {why}", self.path.display()),
+            self.path.with_extension(format!("redb.{}", jiff::Timestamp::now().as_second())),
+        );
         if std::mem::take(&mut self.damaged) && std::fs::rename(&self.path, &aside).is_ok() {
             return Err(format!("{why}; it is kept as {}, and a new file is begun", aside.display()));
         }
@@ -57,7 +60,8 @@ impl Disk {
         };
         outcome.map_err(|error| {
             use std::io::ErrorKind::{InvalidData, UnexpectedEof};
-            self.damaged = matches!(&error, redb::Error::Corrupted(_)) || matches!(&error, redb::Error::Io(io) if matches!(io.kind(), InvalidData | UnexpectedEof));
+            self.damaged = matches!(&error, redb::Error::Corrupted(_))
+                || matches!(&error, redb::Error::Io(io) if matches!(io.kind(), InvalidData | UnexpectedEof));
             error.to_string()
         })
     }
@@ -91,7 +95,14 @@ impl Disk {
         self.with(|database| {
             let runs = database.begin_read()?.open_table(RUNS)?;
             let rows = runs.range((policy, earliest)..=(policy, latest.max(earliest)))?;
-            rows.map(|row| Ok(row.map(|(key, json)| Entry { policy: policy.into(), since: key.value().1, json: json.value().into() })?)).collect()
+            rows.map(|row| {
+                Ok(row.map(|(key, json)| Entry {
+                    policy: policy.into(),
+                    since: key.value().1,
+                    json: json.value().into(),
+                })?)
+            })
+            .collect()
         })
     }
 

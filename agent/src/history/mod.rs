@@ -35,7 +35,11 @@ struct Entry {
 
 impl Entry {
     fn of(policy: &str, run: &Run) -> Self {
-        Self { policy: policy.into(), since: run.since.as_microsecond(), json: serde_json::to_vec(run).unwrap_or_default().into() }
+        Self {
+            policy: policy.into(),
+            since: run.since.as_microsecond(),
+            json: serde_json::to_vec(run).unwrap_or_default().into(),
+        }
     }
 }
 
@@ -75,7 +79,12 @@ pub struct History {
 
 impl History {
     pub fn new(data_dir: Option<PathBuf>, retention: Duration, max_entries: usize) -> Self {
-        Self { disk: data_dir.map(|dir| Arc::new(Mutex::new(Disk::new(dir.join("history.redb"))))), retention, max_entries, ..Self::default() }
+        Self {
+            disk: data_dir.map(|dir| Arc::new(Mutex::new(Disk::new(dir.join("history.redb"))))),
+            retention,
+            max_entries,
+            ..Self::default()
+        }
     }
 
     pub fn record(&self, policy: &str, decision: Arc<Decision>) {
@@ -111,12 +120,20 @@ impl History {
         let in_memory: Vec<Entry> = {
             let recent = self.recent.locked();
             let finished = recent.finished.iter().filter(|entry| entry.policy == policy).cloned();
-            finished.chain(recent.open.get(policy).map(|run| Entry::of(policy, run))).filter(|entry| (earliest..=latest).contains(&entry.since)).collect()
+            finished
+                .chain(recent.open.get(policy).map(|run| Entry::of(policy, run)))
+                .filter(|entry| (earliest..=latest).contains(&entry.since))
+                .collect()
         };
         let id = policy.to_string();
         let on_disk = self.on_disk(move |disk| disk.read(&id, earliest, latest)).await.unwrap_or_default();
-        let entries: BTreeMap<_, _> = on_disk.into_iter().chain(in_memory).map(|entry| (entry.since, entry.json)).collect();
-        let newest_first = entries.values().rev().filter_map(|json| serde_json::from_slice::<Run>(json).ok()).filter(|run| run.decision.at >= from);
+        let entries: BTreeMap<_, _> =
+            on_disk.into_iter().chain(in_memory).map(|entry| (entry.since, entry.json)).collect();
+        let newest_first = entries
+            .values()
+            .rev()
+            .filter_map(|json| serde_json::from_slice::<Run>(json).ok())
+            .filter(|run| run.decision.at >= from);
         run::merge(newest_first, limit)
     }
 
@@ -126,9 +143,13 @@ impl History {
     }
 
     /// The store can panic on a damaged file, which `spawn_blocking` contains.
-    async fn on_disk<T: Send + 'static>(&self, work: impl FnOnce(&mut Disk) -> Result<T, String> + Send + 'static) -> Option<T> {
+    async fn on_disk<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Disk) -> Result<T, String> + Send + 'static,
+    ) -> Option<T> {
         let disk = self.disk.clone()?;
-        let outcome = spawn_blocking(move || disk.locked().guarded(work)).await.unwrap_or_else(|panic| Err(panic.to_string()));
+        let outcome =
+            spawn_blocking(move || disk.locked().guarded(work)).await.unwrap_or_else(|panic| Err(panic.to_string()));
         if let Err(why) = &outcome {
             let trouble = format!("history is kept in memory only: {why}");
             if self.trouble.locked().replace(trouble.clone()).is_none() {
@@ -141,7 +162,11 @@ impl History {
     pub async fn flush(&self, open_runs_too: bool) {
         let (entries, written_up_to) = {
             let recent = self.recent.locked();
-            let open = recent.open.iter().filter(|_| open_runs_too && self.disk.is_some()).map(|(policy, run)| Entry::of(policy, run));
+            let open = recent
+                .open
+                .iter()
+                .filter(|_| open_runs_too && self.disk.is_some())
+                .map(|(policy, run)| Entry::of(policy, run));
             (recent.finished.iter().cloned().chain(open).collect::<Vec<_>>(), recent.dropped + recent.finished.len())
         };
         if !entries.is_empty() && self.on_disk(move |disk| disk.write(&entries)).await.is_some() {

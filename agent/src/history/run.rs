@@ -29,7 +29,9 @@ impl Run {
 
     /// Returns false if the decision starts a new run.
     pub fn absorb(&mut self, decision: &Arc<Decision>) -> bool {
-        let fits = decision.repeats(&self.decision) && between(self.since, decision.at) < LONGEST && decision.at >= self.decision.at;
+        let fits = decision.repeats(&self.decision)
+            && between(self.since, decision.at) < LONGEST
+            && decision.at >= self.decision.at;
         if fits {
             self.add(decision);
         }
@@ -43,7 +45,10 @@ impl Run {
             self.samples = std::mem::take(&mut self.samples).into_iter().step_by(2).collect();
         }
         if self.evaluations.is_multiple_of(stride(self.evaluations)) {
-            self.samples.push((decision.at.as_second(), decision.checks.iter().map(|check| check.value.map(|value| value as f32)).collect()));
+            self.samples.push((
+                decision.at.as_second(),
+                decision.checks.iter().map(|check| check.value.map(|value| value as f32)).collect(),
+            ));
         }
         (self.evaluations, self.decision) = (self.evaluations + 1, decision.clone());
     }
@@ -55,7 +60,9 @@ pub fn merge(newest_first: impl Iterator<Item = Run>, limit: usize) -> Vec<Run> 
     for earlier in newest_first {
         let is_full = runs.len() == limit;
         match runs.last_mut() {
-            Some(run) if run.decision.repeats(&earlier.decision) && between(earlier.decision.at, run.since) < LONGEST => {
+            Some(run)
+                if run.decision.repeats(&earlier.decision) && between(earlier.decision.at, run.since) < LONGEST =>
+            {
                 (run.since, run.evaluations) = (earlier.since, run.evaluations + earlier.evaluations);
                 run.samples.splice(..0, earlier.samples);
             }

@@ -31,7 +31,9 @@ async fn equal_decisions_fold_and_survive_a_restart() {
     let dir = tempfile::tempdir().unwrap();
     let history = on_disk(&dir, 100);
     (0..1000).for_each(|tick| history.record("p", decision(tick * 10, 2, 2)));
-    [(10_000, 2, 3), (10_010, 2, 3), (10_020, 3, 3)].into_iter().for_each(|(second, count, desired)| history.record("p", decision(second, count, desired)));
+    [(10_000, 2, 3), (10_010, 2, 3), (10_020, 3, 3)]
+        .into_iter()
+        .for_each(|(second, count, desired)| history.record("p", decision(second, count, desired)));
     history.flush(true).await;
     drop(history);
 

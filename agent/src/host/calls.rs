@@ -15,7 +15,10 @@ use tidewright_decision::{Check, Policy, Window};
 use tidewright_proto::{
     apm::{QueryRequest, apm_plugin_service_client::ApmPluginServiceClient},
     base::{PluginInfoRequest, base_plugin_service_client::BasePluginServiceClient},
-    ext::{self, notes_service_client::NotesServiceClient, operations_service_client::OperationsServiceClient, watch_service_client::WatchServiceClient},
+    ext::{
+        self, notes_service_client::NotesServiceClient, operations_service_client::OperationsServiceClient,
+        watch_service_client::WatchServiceClient,
+    },
     shared::{ScalingAction, ScalingPolicyCheck, ScalingPolicyStrategy, TimeRange},
     strategy::{RunRequest, strategy_plugin_service_client::StrategyPluginServiceClient},
     target::{ScaleRequest, StatusRequest, target_plugin_service_client::TargetPluginServiceClient},
@@ -66,7 +69,13 @@ pub struct Pulse {
 
 impl Pulse {
     pub fn new(label: &str, kill: CancellationToken) -> Self {
-        Self { label: label.into(), kill, missed: Mutex::default(), scaling: Arc::default(), plain_scaling: Arc::default() }
+        Self {
+            label: label.into(),
+            kill,
+            missed: Mutex::default(),
+            scaling: Arc::default(),
+            plain_scaling: Arc::default(),
+        }
     }
 
     async fn check(self: Arc<Self>, channel: Channel) {
@@ -78,7 +87,12 @@ impl Pulse {
             *missed = (missed.0 + 1, Some(Instant::now()));
             missed.0
         };
-        let alive = tokio::time::timeout(Duration::from_secs(3), BasePluginServiceClient::new(channel).plugin_info(PluginInfoRequest {})).await.is_ok_and(|info| info.is_ok());
+        let alive = tokio::time::timeout(
+            Duration::from_secs(3),
+            BasePluginServiceClient::new(channel).plugin_info(PluginInfoRequest {}),
+        )
+        .await
+        .is_ok_and(|info| info.is_ok());
         if (!alive || missed >= 3) && Arc::strong_count(&self.plain_scaling) == 1 {
             tracing::warn!("the plugin {:?} does not answer, so it is killed", self.label);
             self.kill.cancel();
@@ -94,7 +108,9 @@ pub fn error(status: tonic::Status) -> Error {
     match (status.code(), status.source()) {
         (_, Some(cause)) => Error::failed(format!("lost the plugin ({})", causes(cause))),
         (Code::Aborted, None) => Error::Declined(tidy(status.message())),
-        (Code::Unimplemented, None) => Error::failed(format!("the plugin lacks a call that its type needs ({})", tidy(status.message()))),
+        (Code::Unimplemented, None) => {
+            Error::failed(format!("the plugin lacks a call that its type needs ({})", tidy(status.message())))
+        }
         (_, None) => Error::Failed(tidy(status.message())),
     }
 }
@@ -108,14 +124,21 @@ fn target_keys(policy: &Policy) -> Keys {
 
 impl Process {
     /// The deadline is a layer over the whole call, since one on the channel would end at the reply's headers.
-    pub(super) async fn call<T, F: Future<Output = Reply<Response<T>>>>(&self, deadline: Duration, send: impl FnOnce(Channel) -> F + Clone) -> Reply<T> {
-        let service = ServiceBuilder::new().timeout(deadline).service_fn(move |channel| Box::pin(send.clone()(channel)));
+    pub(super) async fn call<T, F: Future<Output = Reply<Response<T>>>>(
+        &self,
+        deadline: Duration,
+        send: impl FnOnce(Channel) -> F + Clone,
+    ) -> Reply<T> {
+        let service =
+            ServiceBuilder::new().timeout(deadline).service_fn(move |channel| Box::pin(send.clone()(channel)));
         let failure = match service.oneshot(self.channel.clone()).await {
             Ok(reply) => {
                 self.pulse.missed.locked().0 = 0;
                 return Ok(reply.into_inner());
             }
-            Err(failure) if failure.is::<Elapsed>() => tonic::Status::deadline_exceeded(format!("the plugin gave no answer in {}", duration::format(deadline))),
+            Err(failure) if failure.is::<Elapsed>() => {
+                tonic::Status::deadline_exceeded(format!("the plugin gave no answer in {}", duration::format(deadline)))
+            }
             Err(failure) => match tonic::Status::from_error(failure) {
                 broken if broken.source().is_some() => broken,
                 refusal => {
@@ -129,7 +152,11 @@ impl Process {
     }
 
     /// None if the plugin does not have this call.
-    async fn optional<T, F: Future<Output = Reply<Response<T>>>>(&self, lacks: &AtomicBool, send: impl FnOnce(Channel) -> F + Clone) -> Result<Option<T>> {
+    async fn optional<T, F: Future<Output = Reply<Response<T>>>>(
+        &self,
+        lacks: &AtomicBool,
+        send: impl FnOnce(Channel) -> F + Clone,
+    ) -> Result<Option<T>> {
         if lacks.load(Relaxed) {
             return Ok(None);
         }
@@ -154,8 +181,12 @@ impl Process {
     pub async fn query(&self, query: &str, range: Range) -> Result<Series> {
         let time_range = Some(TimeRange { from: Some(wire::time_to(range.from)), to: Some(wire::time_to(range.to)) });
         let request = &QueryRequest { query: query.into(), time_range };
-        let noted = |channel| async move { NotesServiceClient::new(channel).max_decoding_message_size(MESSAGE_LIMIT).query(request.clone()).await };
-        let plain = |channel| async move { ApmPluginServiceClient::new(channel).max_decoding_message_size(MESSAGE_LIMIT).query(request.clone()).await };
+        let noted = |channel| async move {
+            NotesServiceClient::new(channel).max_decoding_message_size(MESSAGE_LIMIT).query(request.clone()).await
+        };
+        let plain = |channel| async move {
+            ApmPluginServiceClient::new(channel).max_decoding_message_size(MESSAGE_LIMIT).query(request.clone()).await
+        };
         let (points, notes) = match self.optional(&self.lacks.notes, noted).await? {
             Some(reply) => (reply.points.unwrap_or_default(), reply.notes),
             None => (self.call(DEADLINE, plain).await.map_err(error)?, Vec::new()),
@@ -167,14 +198,25 @@ impl Process {
 
     /// None if the plugin has no watch.
     pub async fn watch(&self, query: &str) -> Result<Option<impl Stream<Item = Result<()>> + Unpin + use<>>> {
-        let open = |channel| async move { WatchServiceClient::new(channel).watch(ext::WatchRequest { query: query.into() }).await };
+        let open = |channel| async move {
+            WatchServiceClient::new(channel).watch(ext::WatchRequest { query: query.into() }).await
+        };
         Ok(self.optional(&self.lacks.watch, open).await?.map(|wakes| wakes.map(|wake| wake.map(drop).map_err(error))))
     }
 
-    pub async fn run(&self, check: &Check, points: &[Point], count: u32, serving_history: &[(Timestamp, u32)]) -> Result<Proposal> {
+    pub async fn run(
+        &self,
+        check: &Check,
+        points: &[Point],
+        count: u32,
+        serving_history: &[(Timestamp, u32)],
+    ) -> Result<Proposal> {
         let mut meta = wire::Meta::new();
         if self.description.as_ref().is_some_and(|description| description.wants_serving_history) {
-            meta.insert(wire::SERVING_HISTORY.into(), serving_history.iter().map(|(time, serving)| vec![time.as_second(), i64::from(*serving)]).collect());
+            meta.insert(
+                wire::SERVING_HISTORY.into(),
+                serving_history.iter().map(|(time, serving)| vec![time.as_second(), i64::from(*serving)]).collect(),
+            );
         }
         let window = if let Window::Last(length) = check.window { length } else { Duration::from_secs(60) };
         let request = RunRequest {
@@ -184,13 +226,19 @@ impl Process {
                 source: check.source.clone(),
                 query: check.query.clone(),
                 query_window: window.try_into().ok(),
-                strategy: Some(ScalingPolicyStrategy { name: check.strategy.label.clone(), config: check.strategy.keys.clone() }),
+                strategy: Some(ScalingPolicyStrategy {
+                    name: check.strategy.label.clone(),
+                    config: check.strategy.keys.clone(),
+                }),
             }),
             timestamped_metric: wire::points_to(points),
             count: count.into(),
         };
-        let send = |channel| async move { StrategyPluginServiceClient::new(channel).max_decoding_message_size(MESSAGE_LIMIT).run(request).await };
-        let proposal = Proposal::from_wire(self.call(DEADLINE, send).await.map_err(error)?.action).map_err(|error| Error::Failed(tidy(&error.to_string())))?;
+        let send = |channel| async move {
+            StrategyPluginServiceClient::new(channel).max_decoding_message_size(MESSAGE_LIMIT).run(request).await
+        };
+        let proposal = Proposal::from_wire(self.call(DEADLINE, send).await.map_err(error)?.action)
+            .map_err(|error| Error::Failed(tidy(&error.to_string())))?;
         Ok(Proposal { why: tidy(&proposal.why), ..proposal })
     }
 
@@ -200,7 +248,9 @@ impl Process {
             let request = ext::OperationsRequest { config: target_keys(policy), list_nodes };
             OperationsServiceClient::new(channel).max_decoding_message_size(MESSAGE_LIMIT).operations(request).await
         };
-        let plain = |channel| async move { TargetPluginServiceClient::new(channel).status(StatusRequest { config: target_keys(policy) }).await };
+        let plain = |channel| async move {
+            TargetPluginServiceClient::new(channel).status(StatusRequest { config: target_keys(policy) }).await
+        };
         let status = match self.optional(&self.lacks.operations, detailed).await? {
             Some(reply) => Status::from_wire(reply)?,
             None => Status::from_plain(self.call(DEADLINE, plain).await.map_err(error)?)?,
@@ -212,7 +262,8 @@ impl Process {
     pub async fn scale(&self, policy: &Policy, action: Action) -> Result<()> {
         // A plain target drains inside this call, perhaps for an hour.
         let plain = self.is_plain_target().then(|| self.pulse.plain_scaling.clone());
-        let (_scaling, deadline) = (self.pulse.scaling.clone(), if plain.is_some() { Duration::MAX } else { SCALE_DEADLINE });
+        let (_scaling, deadline) =
+            (self.pulse.scaling.clone(), if plain.is_some() { Duration::MAX } else { SCALE_DEADLINE });
         let request = ScaleRequest { action: Some(action.into_wire()), config: target_keys(policy) };
         let send = |channel| async move { TargetPluginServiceClient::new(channel).scale(request).await };
         self.call(deadline, send).await.map(drop).map_err(error)
@@ -221,7 +272,9 @@ impl Process {
     /// Returns false if the plugin has no use for permits.
     pub async fn permit(&self, policy: &Policy, until: Timestamp) -> Result<bool> {
         let send = |channel| async move {
-            OperationsServiceClient::new(channel).permit(ext::PermitRequest { config: target_keys(policy), until: Some(wire::time_to(until)) }).await
+            OperationsServiceClient::new(channel)
+                .permit(ext::PermitRequest { config: target_keys(policy), until: Some(wire::time_to(until)) })
+                .await
         };
         Ok(self.optional(&self.lacks.permits, send).await?.is_some())
     }

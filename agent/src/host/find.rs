@@ -25,7 +25,8 @@ pub fn own_dir() -> Option<PathBuf> {
 
 /// In the order that they are tried.
 fn places(plugin_dir: &Path, driver: &str) -> Vec<PathBuf> {
-    let (name, dir) = (driver.strip_suffix(".exe").unwrap_or(driver), std::path::absolute(plugin_dir).unwrap_or(plugin_dir.into()));
+    let (name, dir) =
+        (driver.strip_suffix(".exe").unwrap_or(driver), std::path::absolute(plugin_dir).unwrap_or(plugin_dir.into()));
     let ours = format!("{PREFIX}{name}");
     [dir.join(name), dir.join(&ours)].into_iter().chain(own_dir().map(|dir| dir.join(&ours))).collect()
 }
@@ -45,26 +46,38 @@ pub fn find(plugin_dir: &Path, driver: &str) -> Result<Binary> {
         ))),
         None => {
             let places: Vec<_> = places.iter().map(|path| path.display().to_string()).collect();
-            Err(Error::failed(format!("it is not installed; put its executable at {}, or set plugin_dir", places.join(" or "))))
+            Err(Error::failed(format!(
+                "it is not installed; put its executable at {}, or set plugin_dir",
+                places.join(" or ")
+            )))
         }
     }
 }
 
 impl Binary {
     pub fn at(path: &Path) -> Result<Self> {
-        let meta = path.metadata().map_err(|error| Error::failed(format!("cannot read {}: {error}", path.display())))?;
+        let meta =
+            path.metadata().map_err(|error| Error::failed(format!("cannot read {}: {error}", path.display())))?;
         if meta.mode() & 0o111 == 0 {
             return Err(Error::failed(format!("{} is not executable; run chmod +x on it", path.display())));
         }
-        Ok(Self { path: std::path::absolute(path)?, stamp: [meta.ino() as i64, meta.len() as i64, meta.ctime(), meta.ctime_nsec()] })
+        Ok(Self {
+            path: std::path::absolute(path)?,
+            stamp: [meta.ino() as i64, meta.len() as i64, meta.ctime(), meta.ctime_nsec()],
+        })
     }
 
     pub async fn verify(&self, sha256: &str) -> Result<()> {
         let (path, mut hasher) = (self.path.clone(), Sha256::new());
-        let hash = move || std::io::copy(&mut std::fs::File::open(path)?, &mut hasher).map(|_| format!("{:x}", hasher.finalize()));
+        let hash = move || {
+            std::io::copy(&mut std::fs::File::open(path)?, &mut hasher).map(|_| format!("{:x}", hasher.finalize()))
+        };
         match tokio::task::spawn_blocking(hash).await?? {
             found if found == sha256 => Ok(()),
-            found => Err(Error::failed(format!("{} has sha256 {found}, not the pinned {sha256}; restore the file or update `sha256`", self.path.display()))),
+            found => Err(Error::failed(format!(
+                "{} has sha256 {found}, not the pinned {sha256}; restore the file or update `sha256`",
+                self.path.display()
+            ))),
         }
     }
 }

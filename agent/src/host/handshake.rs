@@ -6,7 +6,9 @@ use tidewright_sdk::{Error, Result};
 pub fn parse(line: &str) -> Result<String> {
     let fault = |why: &str| {
         let shown: String = line.trim().chars().take(120).collect();
-        Err(Error::failed(format!("its first line, {shown:?}, {why}; it must print 1|1|unix|SOCKET|grpc| before anything else")))
+        Err(Error::failed(format!(
+            "its first line, {shown:?}, {why}; it must print 1|1|unix|SOCKET|grpc| before anything else"
+        )))
     };
     let fields: Vec<&str> = line.trim().split('|').collect();
     let [core, app, network, address, rest @ ..] = fields.as_slice() else { return fault("is not a handshake") };
@@ -36,7 +38,12 @@ mod tests {
     fn reads_what_go_plugin_reads() {
         assert_eq!(parse("1|1|unix|/tmp/plugin1|grpc|\r\n"), Ok("unix:/tmp/plugin1".into()));
         assert_eq!(parse("1|1|tcp|:1234|grpc"), Ok("http://127.0.0.1:1234".into()));
-        for (line, cause) in [("hello", "not a handshake"), ("1|2|unix|/s|grpc", "version"), ("1|1|unix|/s", "grpc"), ("1|1|udp|a|grpc", "network")] {
+        for (line, cause) in [
+            ("hello", "not a handshake"),
+            ("1|2|unix|/s|grpc", "version"),
+            ("1|1|unix|/s", "grpc"),
+            ("1|1|udp|a|grpc", "network"),
+        ] {
             assert!(parse(line).unwrap_err().to_string().contains(cause), "{line}");
         }
     }

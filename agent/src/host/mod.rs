@@ -78,7 +78,11 @@ pub struct Host {
 impl Host {
     /// Nothing starts until it is needed.
     pub fn new(launches: impl Iterator<Item = Launch>) -> Self {
-        Self { plugins: Mutex::new(launches.map(|launch| ((launch.kind, launch.label.clone()), Arc::new(Plugin::new(launch)))).collect()) }
+        Self {
+            plugins: Mutex::new(
+                launches.map(|launch| ((launch.kind, launch.label.clone()), Arc::new(Plugin::new(launch)))).collect(),
+            ),
+        }
     }
 
     pub fn plugins(&self) -> Vec<Arc<Plugin>> {
@@ -87,7 +91,9 @@ impl Host {
 
     pub fn plugin(&self, kind: Kind, label: &str) -> Result<Arc<Plugin>> {
         let found = self.plugins.locked().get(&(kind, label.into())).cloned();
-        found.ok_or_else(|| Error::failed(format!("no {kind} plugin is declared as {label:?}; add its block to the agent's config")))
+        found.ok_or_else(|| {
+            Error::failed(format!("no {kind} plugin is declared as {label:?}; add its block to the agent's config"))
+        })
     }
 
     /// The running process, started if need be.
@@ -115,7 +121,10 @@ impl Host {
         }
         // A plugin that is left out stops once its last call has returned.
         *self.plugins.locked() = prepared.iter().map(|(id, plugin, ..)| (id.clone(), plugin.clone())).collect();
-        join_all(prepared.into_iter().map(async |(_, plugin, launch, successor)| plugin.commit(launch, successor).await)).await;
+        join_all(
+            prepared.into_iter().map(async |(_, plugin, launch, successor)| plugin.commit(launch, successor).await),
+        )
+        .await;
         Ok(())
     }
 

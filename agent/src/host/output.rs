@@ -45,7 +45,10 @@ pub async fn forward(stderr: impl AsyncRead + Unpin, module: String, last: Arc<M
             (second_ends, lines, bytes) = (Instant::now() + Duration::from_secs(1), 0, 0);
         }
         (lines, bytes) = (lines + 1, bytes + line.len());
-        crashing |= ["panic: ", "fatal error: ", "Traceback (most recent call last)"].iter().any(|start| line.starts_with(start)) || line.contains(" panicked at ");
+        crashing |= ["panic: ", "fatal error: ", "Traceback (most recent call last)"]
+            .iter()
+            .any(|start| line.starts_with(start))
+            || line.contains(" panicked at ");
         let (level, message) = interpret(&line, crashing);
         log(level, &module, &message);
         if !message.is_empty() {
@@ -77,10 +80,14 @@ fn interpret(line: &str, crashing: bool) -> (Level, String) {
         && let Some(level) = fields.get("@level").and_then(|level| level.as_str()?.parse().ok())
     {
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-        let pairs = fields.iter().filter(|(key, _)| !key.starts_with('@')).map(|(key, value)| format!("{key}={}", text(value)));
+        let pairs =
+            fields.iter().filter(|(key, _)| !key.starts_with('@')).map(|(key, value)| format!("{key}={}", text(value)));
         return (level, fields.get("@message").map(text).into_iter().chain(pairs).collect::<Vec<_>>().join(" "));
     }
-    let tagged = line.strip_prefix('[').and_then(|rest| rest.split_once(']')).filter(|(word, _)| word.starts_with(char::is_alphabetic));
+    let tagged = line
+        .strip_prefix('[')
+        .and_then(|rest| rest.split_once(']'))
+        .filter(|(word, _)| word.starts_with(char::is_alphabetic));
     let tagged = tagged.and_then(|(word, rest)| Some((word.parse().ok()?, rest.trim_start().into())));
     tagged.unwrap_or_else(|| (if crashing { Level::ERROR } else { Level::DEBUG }, line.into()))
 }

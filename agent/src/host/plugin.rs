@@ -88,7 +88,8 @@ impl Plugin {
             return Ok(process);
         }
         if let Some((ended, since)) = slot.running.take() {
-            let error = launch.blame(format!("it ended ({}), and is being restarted", ended.ending().unwrap_or_default()));
+            let error =
+                launch.blame(format!("it ended ({}), and is being restarted", ended.ending().unwrap_or_default()));
             tracing::warn!("{error}");
             slot.failures = if since.elapsed() > HEALTHY_AFTER { 0 } else { slot.failures };
             slot.failed(error);
@@ -113,13 +114,17 @@ impl Plugin {
             (slot.live(), slot.successor.is_some())
         };
         let is_current = |process: &Process| {
-            !is_outdated && *self.launch() == *launch && find::find(&launch.plugin_dir, &launch.driver).is_ok_and(|binary| binary == process.binary)
+            !is_outdated
+                && *self.launch() == *launch
+                && find::find(&launch.plugin_dir, &launch.driver).is_ok_and(|binary| binary == process.binary)
         };
         match running {
             // The same config again has it read rotated credential files.
-            Some(process) if is_current(&process) && !(process.is_plain_target() && process.is_scaling()) => {
-                process.configure(&launch.config).await.map(|()| None).map_err(|error| launch.blame(format!("it refused its config: {error}")))
-            }
+            Some(process) if is_current(&process) && !(process.is_plain_target() && process.is_scaling()) => process
+                .configure(&launch.config)
+                .await
+                .map(|()| None)
+                .map_err(|error| launch.blame(format!("it refused its config: {error}"))),
             None if !launch.declared => Ok(None),
             _ => Process::launch(launch).await.map(Some),
         }

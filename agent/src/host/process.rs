@@ -77,19 +77,40 @@ impl Child {
     fn spawn(binary: &Binary, args: &[String], label: &str) -> Result<(Self, tokio::process::ChildStdout)> {
         // A socket's whole path must fit in about 100 bytes, and a Nomad task's TMPDIR can be longer than that.
         let parent = Some(std::env::temp_dir()).filter(|dir| dir.as_os_str().len() <= 60).unwrap_or("/tmp".into());
-        let sockets = tempfile::Builder::new().prefix("tw-").permissions(PermissionsExt::from_mode(0o700)).tempdir_in(parent)?;
+        let sockets =
+            tempfile::Builder::new().prefix("tw-").permissions(PermissionsExt::from_mode(0o700)).tempdir_in(parent)?;
         let mut command = Command::new(&binary.path);
         command.args(args).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        command.envs([(wire::COOKIE_NAME, wire::COOKIE), ("PLUGIN_PROTOCOL_VERSIONS", "1"), ("PLUGIN_MIN_PORT", "10000"), ("PLUGIN_MAX_PORT", "25000")]);
-        command.env(wire::SOCKET_DIR, sockets.path()).env_remove("PLUGIN_CLIENT_CERT").env_remove("PLUGIN_MULTIPLEX_GRPC").env_remove("TIDEWRIGHT_TOKEN");
+        command.envs([
+            (wire::COOKIE_NAME, wire::COOKIE),
+            ("PLUGIN_PROTOCOL_VERSIONS", "1"),
+            ("PLUGIN_MIN_PORT", "10000"),
+            ("PLUGIN_MAX_PORT", "25000"),
+        ]);
+        command
+            .env(wire::SOCKET_DIR, sockets.path())
+            .env_remove("PLUGIN_CLIENT_CERT")
+            .env_remove("PLUGIN_MULTIPLEX_GRPC")
+            .env_remove("TIDEWRIGHT_TOKEN");
         die_with_us(&mut command);
         let mut child = command.spawn().map_err(|error| {
-            Error::failed(format!("cannot run {}: {error}; check that it is built for this system and that its interpreter exists", binary.path.display()))
+            Error::failed(format!(
+                "cannot run {}: {error}; check that it is built for this system and that its interpreter exists",
+                binary.path.display()
+            ))
         })?;
-        let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).ok_or_else(|| Error::failed("its output cannot be read"))?;
+        let (stdout, stderr) =
+            child.stdout.take().zip(child.stderr.take()).ok_or_else(|| Error::failed("its output cannot be read"))?;
 
         let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        let this = Self { kill: <_>::default(), exited: <_>::default(), status: <_>::default(), last_line: <_>::default(), pid, _sockets: sockets };
+        let this = Self {
+            kill: <_>::default(),
+            exited: <_>::default(),
+            status: <_>::default(),
+            last_line: <_>::default(),
+            pid,
+            _sockets: sockets,
+        };
         let logging = tokio::spawn(output::forward(stderr, format!("plugin.{label}"), this.last_line.clone()));
         let (kill, exited, status) = (this.kill.clone(), this.exited.clone(), this.status.clone());
         tokio::spawn(async move {
@@ -105,7 +126,10 @@ impl Child {
     }
 
     fn last_words(&self) -> String {
-        Some(self.last_line.locked().clone()).filter(|line| !line.is_empty()).map(|line| format!(", and last said {line:?}")).unwrap_or_default()
+        Some(self.last_line.locked().clone())
+            .filter(|line| !line.is_empty())
+            .map(|line| format!(", and last said {line:?}"))
+            .unwrap_or_default()
     }
 }
 
@@ -113,7 +137,10 @@ impl Process {
     /// Found, verified, started and configured.
     pub async fn launch(launch: &Launch) -> Result<Self> {
         let process = Self::launch_unconfigured(launch).await?;
-        process.configure(&launch.config).await.map_err(|error| launch.blame(format!("it refused its config: {error}")))?;
+        process
+            .configure(&launch.config)
+            .await
+            .map_err(|error| launch.blame(format!("it refused its config: {error}")))?;
         Ok(process)
     }
 
@@ -128,7 +155,9 @@ impl Process {
             if *kind != launch.kind {
                 return Err(Error::failed(format!("{path} is of type {kind}; declare it in a `{kind}` block")));
             } else if *name != launch.driver {
-                return Err(Error::failed(format!("{path} calls itself {name:?}; give the file that name, and write driver = {name:?}")));
+                return Err(Error::failed(format!(
+                    "{path} calls itself {name:?}; give the file that name, and write driver = {name:?}"
+                )));
             }
             Ok(process)
         };
@@ -142,13 +171,26 @@ impl Process {
         let greeted = timeout(patience, async {
             let Some(line) = output::read_line(&mut stdout).await else {
                 child.exited.cancelled().await;
-                return Err(Error::failed(format!("it ended ({}) before its handshake{}; check that it is a plugin", child.status.locked(), child.last_words())));
+                return Err(Error::failed(format!(
+                    "it ended ({}) before its handshake{}; check that it is a plugin",
+                    child.status.locked(),
+                    child.last_words()
+                )));
             };
             tokio::spawn(async move { output::discard(&mut stdout).await });
             greet(Endpoint::from_shared(handshake::parse(&line)?)?.connect().await?).await
         });
-        let silent = || Error::failed(format!("no handshake within {}{}; check that it is a plugin, or raise start_timeout", duration::format(patience), child.last_words()));
-        let (channel, name, kind, description) = greeted.await.unwrap_or_else(|_| Err(silent())).map_err(|error| Error::failed(format!("{path}: {error}")))?;
+        let silent = || {
+            Error::failed(format!(
+                "no handshake within {}{}; check that it is a plugin, or raise start_timeout",
+                duration::format(patience),
+                child.last_words()
+            ))
+        };
+        let (channel, name, kind, description) = greeted
+            .await
+            .unwrap_or_else(|_| Err(silent()))
+            .map_err(|error| Error::failed(format!("{path}: {error}")))?;
         tokio::spawn(child.exited.clone().run_until_cancelled_owned(drain_stdio(channel.clone())));
         let pulse = Arc::new(calls::Pulse::new(label, child.kill.clone()));
         Ok(Self { binary, name, kind, description, channel, lacks: Lacks::default(), pulse, child })
@@ -158,7 +200,8 @@ impl Process {
         let mut config = keys.clone();
         // A plain plugin may refuse keys that it does not know.
         config.extend(self.description.is_some().then(|| (wire::PERMITS.into(), "true".into())));
-        let send = async move |channel| BasePluginServiceClient::new(channel).set_config(SetConfigRequest { config }).await;
+        let send =
+            async move |channel| BasePluginServiceClient::new(channel).set_config(SetConfigRequest { config }).await;
         self.call(calls::DEADLINE, send).await.map(drop).map_err(calls::error)
     }
 
@@ -186,7 +229,8 @@ impl Process {
 
 async fn greet(channel: Channel) -> Result<(Channel, String, Kind, Option<Description>)> {
     let info = BasePluginServiceClient::new(channel.clone()).plugin_info(PluginInfoRequest {}).await;
-    let info = info.map_err(|status| Error::failed(format!("PluginInfo failed: {}", calls::error(status))))?.into_inner();
+    let info =
+        info.map_err(|status| Error::failed(format!("PluginInfo failed: {}", calls::error(status))))?.into_inner();
     let kind = match info.r#type() {
         PluginType::Apm => Kind::Apm,
         PluginType::Strategy => Kind::Strategy,

@@ -71,7 +71,10 @@ pub async fn status(State(agent): Shared) -> Response {
 }
 
 pub async fn ready(State(agent): Shared) -> Result<Response, Refusal> {
-    agent.readiness().map(|()| reply(&json!({ "ready": true, "late_ms": agent.services.telemetry.worst_lateness().round() }))).map_err(|why| Refusal(StatusCode::SERVICE_UNAVAILABLE, why))
+    agent
+        .readiness()
+        .map(|()| reply(&json!({ "ready": true, "late_ms": agent.services.telemetry.worst_lateness().round() })))
+        .map_err(|why| Refusal(StatusCode::SERVICE_UNAVAILABLE, why))
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -87,9 +90,12 @@ pub async fn explain(State(agent): Shared, asked: Result<Query<Asked>, QueryReje
     let Query(asked) = asked.map_err(bad_request)?;
     let runner = find(&agent, &asked.policy)?;
     let explanation = match asked.at {
-        None => Explanation::of_latest(&agent.services.host, &runner).await.ok_or("it has not been evaluated yet; try again".into()),
+        None => Explanation::of_latest(&agent.services.host, &runner)
+            .await
+            .ok_or("it has not been evaluated yet; try again".into()),
         Some(time) => {
-            let (spec, missing) = (runner.spec(), format!("the history has no decision of it from {time:.0} or before"));
+            let (spec, missing) =
+                (runner.spec(), format!("the history has no decision of it from {time:.0} or before"));
             let run = agent.services.history.at(&spec.policy.id, time).await.ok_or(missing);
             run.map(|run| Explanation { since: Some(run.since), ..Explanation::bare(&spec, run.decision) })
         }
@@ -100,7 +106,8 @@ pub async fn explain(State(agent): Shared, asked: Result<Query<Asked>, QueryReje
 pub async fn history(State(agent): Shared, asked: Result<Query<Asked>, QueryRejection>) -> Result<Response, Refusal> {
     let Query(Asked { policy, at, since, limit }) = asked.map_err(bad_request)?;
     let (id, limit) = (find(&agent, &policy)?.spec().policy.id.clone(), limit.unwrap_or(100).min(MOST_RUNS));
-    let runs: Vec<Run> = agent.services.history.between(&id, since.unwrap_or_default(), at.unwrap_or(Timestamp::MAX), limit).await;
+    let runs: Vec<Run> =
+        agent.services.history.between(&id, since.unwrap_or_default(), at.unwrap_or(Timestamp::MAX), limit).await;
     Ok(reply(&runs))
 }
 
@@ -137,21 +144,37 @@ async fn change(agent: &Agent, hold: Hold, pausing: bool) -> Result<Response, Re
     let policy = match (hold.policy, hold.all) {
         (None, true) => None,
         // A pause may have outlived its policy.
-        (Some(name), false) if !pausing && pauses.iter().any(|pause| pause.policy.as_ref() == Some(&name)) => Some(name),
+        (Some(name), false) if !pausing && pauses.iter().any(|pause| pause.policy.as_ref() == Some(&name)) => {
+            Some(name)
+        }
         (Some(name), false) => Some(find(agent, &name)?.spec().policy.name.clone()),
         _ => return Err(bad_request("give either a policy or `all`")),
     };
-    let length = hold.length.map(|text| duration::parse(&text).map_err(|fix| bad_request(format!("`for` is {text:?}; {fix}")))).transpose()?;
+    let length = hold
+        .length
+        .map(|text| duration::parse(&text).map_err(|fix| bad_request(format!("`for` is {text:?}; {fix}"))))
+        .transpose()?;
     let directions = hold.direction.map_or(vec![Direction::Out, Direction::In], |direction| vec![direction]);
-    let is_replaced = |pause: &Pause| directions.contains(&pause.direction) && (pause.policy == policy || (!pausing && policy.is_none()));
+    let is_replaced = |pause: &Pause| {
+        directions.contains(&pause.direction) && (pause.policy == policy || (!pausing && policy.is_none()))
+    };
     pauses.retain(|pause| !is_replaced(pause));
     let until = length.map(|length| duration::after(Timestamp::now(), length));
-    pauses.extend(directions.iter().filter(|_| pausing).map(|direction| Pause { policy: policy.clone(), direction: *direction, until }));
+    pauses.extend(directions.iter().filter(|_| pausing).map(|direction| Pause {
+        policy: policy.clone(),
+        direction: *direction,
+        until,
+    }));
 
-    let still_paused = !pausing && pauses.iter().any(|pause| pause.policy.is_none() && directions.contains(&pause.direction));
+    let still_paused =
+        !pausing && pauses.iter().any(|pause| pause.policy.is_none() && directions.contains(&pause.direction));
     tracing::info!("{} {}", if pausing { "paused" } else { "resumed" }, policy.as_deref().unwrap_or("every policy"));
     control.set_pauses(pauses.clone(), policy.as_deref());
     agent.save(&control).await;
-    let warnings = agent.why_unsaved().filter(|_| pausing).into_iter().chain(still_paused.then(|| "the pause on every policy still holds it; use resume -all".into()));
+    let warnings = agent
+        .why_unsaved()
+        .filter(|_| pausing)
+        .into_iter()
+        .chain(still_paused.then(|| "the pause on every policy still holds it; use resume -all".into()));
     Ok(reply(&Held { pauses, warnings: warnings.collect() }))
 }

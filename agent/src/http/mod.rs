@@ -29,15 +29,24 @@ pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
         .route("/v1/history", get(api::history))
         .route("/v1/pause", post(api::pause))
         .route("/v1/resume", post(api::resume))
-        .route("/v1/openapi.json", get(([(CONTENT_TYPE, "application/json")], include_str!("../../../docs/openapi.json"))))
+        .route(
+            "/v1/openapi.json",
+            get(([(CONTENT_TYPE, "application/json")], include_str!("../../../docs/openapi.json"))),
+        )
         .route("/", get(page::overview))
         .route("/policy", get(page::policy))
         .route("/style.css", get(([(CONTENT_TYPE, "text/css")], crate::chart::STYLE)))
         .route("/live.js", get(([(CONTENT_TYPE, "text/javascript")], include_str!("live.js"))))
         .route_layer(from_fn_with_state(agent.clone(), access::guard));
     // These three are as nomad-autoscaler has them: open, and with its statuses and texts.
-    let routes = guarded.route("/v1/health", any(health)).route("/v1/metrics", any(metrics)).route("/v1/agent/{*rest}", any(reload));
-    let service = routes.layer(DefaultBodyLimit::max(16 << 10)).with_state(agent).into_make_service_with_connect_info::<SocketAddr>();
+    let routes = guarded
+        .route("/v1/health", any(health))
+        .route("/v1/metrics", any(metrics))
+        .route("/v1/agent/{*rest}", any(reload));
+    let service = routes
+        .layer(DefaultBodyLimit::max(16 << 10))
+        .with_state(agent)
+        .into_make_service_with_connect_info::<SocketAddr>();
     if let Err(error) = axum::serve(listener, service).await {
         tracing::error!("the HTTP server has stopped: {error}");
     }
@@ -49,7 +58,9 @@ fn wrong_method() -> Response {
 
 async fn health(State(agent): Shared, method: Method) -> Response {
     match method {
-        Method::GET if agent.stopping.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "Service unavailable").into_response(),
+        Method::GET if agent.stopping.is_cancelled() => {
+            (StatusCode::SERVICE_UNAVAILABLE, "Service unavailable").into_response()
+        }
         Method::GET => StatusCode::OK.into_response(),
         _ => wrong_method(),
     }
@@ -60,7 +71,8 @@ async fn metrics(State(agent): Shared, method: Method, Query(query): Query<HashM
     match (method, query.get("format").is_some_and(|format| format == "prometheus")) {
         (Method::GET, false) => ([(CONTENT_TYPE, "application/json")], telemetry.json(&agent.gauges())).into_response(),
         (Method::GET, true) if agent.first.flag("telemetry.prometheus_metrics") => {
-            ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], telemetry.prometheus(&agent.gauges())).into_response()
+            ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], telemetry.prometheus(&agent.gauges()))
+                .into_response()
         }
         (Method::GET, true) => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "Prometheus is not enabled").into_response(),
         _ => wrong_method(),
@@ -75,7 +87,9 @@ async fn reload(State(agent): Shared, method: Method, uri: Uri, headers: axum::h
     }
     let may_see_details = access::has_token(&agent.config(), &headers).unwrap_or(true);
     // As a task, so that a caller who hangs up cannot leave it half done.
-    let Ok(reload) = tokio::spawn(async move { agent.reload().await }).await else { return StatusCode::INTERNAL_SERVER_ERROR.into_response() };
+    let Ok(reload) = tokio::spawn(async move { agent.reload().await }).await else {
+        return StatusCode::INTERNAL_SERVER_ERROR.into_response();
+    };
     let status = if reload.applied { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR };
     match reload.problems.len() {
         0 => status.into_response(),

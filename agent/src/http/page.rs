@@ -55,7 +55,10 @@ fn frame(status: StatusCode, title: &str, content: Markup) -> Response {
 }
 
 fn link(id: &str, range: &str) -> String {
-    format!("policy?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs([("id", id), ("range", range)]).finish())
+    format!(
+        "policy?{}",
+        form_urlencoded::Serializer::new(String::new()).extend_pairs([("id", id), ("range", range)]).finish()
+    )
 }
 
 fn badge(outcome: Option<Outcome>, words: &str) -> Markup {
@@ -92,13 +95,16 @@ pub async fn overview(State(agent): Shared, Query(view): Query<View>) -> Respons
 pub async fn policy(State(agent): Shared, Query(view): Query<View>) -> Response {
     let found = async {
         let runner = api::find(&agent, &view.id)?;
-        Explanation::of_latest(&agent.services.host, &runner).await.ok_or(api::Refusal(StatusCode::OK, "It has not been evaluated yet.".into()))
+        Explanation::of_latest(&agent.services.host, &runner)
+            .await
+            .ok_or(api::Refusal(StatusCode::OK, "It has not been evaluated yet.".into()))
     };
     let explanation = match found.await {
         Ok(explanation) => explanation,
         Err(api::Refusal(status, why)) => return frame(status, "Policy", html! { p.notice { (why) } }),
     };
-    let (range, now) = (RANGES.into_iter().find(|range| view.range.as_deref() == Some(range)).unwrap_or("1h"), Timestamp::now());
+    let (range, now) =
+        (RANGES.into_iter().find(|range| view.range.as_deref() == Some(range)).unwrap_or("1h"), Timestamp::now());
     let from = duration::before(now, duration::parse(range).unwrap_or_default());
     let runs = agent.services.history.between(&explanation.id, from, now, 2000).await;
     let Explanation { policy, id, target, decision, retirements, nodes, .. } = &explanation;
@@ -170,28 +176,52 @@ fn retiring(retirement: &Retirement, now: Timestamp) -> Markup {
 /// One chart for each check, then the count, all on one time axis.
 fn charts(runs: &[Run], latest: &Decision, from: Timestamp, now: Timestamp) -> Markup {
     // A young policy fills the width.
-    let start = runs.first().map_or(from, |run| run.since.max(from)).min(duration::before(now, Duration::from_secs(30)));
+    let start =
+        runs.first().map_or(from, |run| run.since.max(from)).min(duration::before(now, Duration::from_secs(30)));
     let (span, seconds) = ((start.as_second(), now.as_second()), |time: Timestamp| time.as_second());
     let steps = |value: &dyn Fn(&Decision) -> Option<f64>| -> Vec<(i64, Option<f64>)> {
-        runs.iter().flat_map(|run| [run.since, run.decision.at].map(|time| (seconds(time), value(&run.decision)))).collect()
+        runs.iter()
+            .flat_map(|run| [run.since, run.decision.at].map(|time| (seconds(time), value(&run.decision))))
+            .collect()
     };
     let check_chart = |name: &String| {
         let samples = runs.iter().flat_map(|run| {
             let index = run.decision.checks.iter().position(|check| check.name == *name);
-            let sampled = run.samples.iter().map(move |(time, values)| (*time, index.and_then(|index| *values.get(index)?).map(f64::from)));
+            let sampled = run
+                .samples
+                .iter()
+                .map(move |(time, values)| (*time, index.and_then(|index| *values.get(index)?).map(f64::from)));
             sampled.chain([(seconds(run.decision.at), index.and_then(|index| run.decision.checks[index].value))])
         });
         let target = steps(&|decision| decision.checks.iter().find(|check| check.name == *name)?.target);
-        let lines = vec![Line { name: "value".into(), class: "a", stepped: false, points: samples.collect() }, Line { name: "target".into(), class: "goal", stepped: true, points: target }];
+        let lines = vec![
+            Line { name: "value".into(), class: "a", stepped: false, points: samples.collect() },
+            Line { name: "target".into(), class: "goal", stepped: true, points: target },
+        ];
         Chart { title: name.clone(), span, lines, marks: Vec::new() }.render()
     };
     let mark = |run: &Run| {
         let (direction, _, to) = run.decision.action()?;
-        Some(Mark { time: seconds(run.since), value: to.into(), direction, title: format!("{:.0}: {}", run.since, run.decision.headline()) })
+        Some(Mark {
+            time: seconds(run.since),
+            value: to.into(),
+            direction,
+            title: format!("{:.0}: {}", run.since, run.decision.headline()),
+        })
     };
     let lines = vec![
-        Line { name: "count".into(), class: "b", stepped: true, points: steps(&|decision| if decision.dry_run { decision.count } else { decision.desired }.map(f64::from)) },
-        Line { name: "serving".into(), class: "c", stepped: true, points: steps(&|decision| decision.count.map(|_| decision.serving.into())) },
+        Line {
+            name: "count".into(),
+            class: "b",
+            stepped: true,
+            points: steps(&|decision| if decision.dry_run { decision.count } else { decision.desired }.map(f64::from)),
+        },
+        Line {
+            name: "serving".into(),
+            class: "c",
+            stepped: true,
+            points: steps(&|decision| decision.count.map(|_| decision.serving.into())),
+        },
     ];
     html! {
         @for check in latest.checks.iter().filter(|check| check.value.is_some() || check.target.is_some()).take(8) { (check_chart(&check.name)) }

@@ -42,16 +42,31 @@ impl Catalog {
                 for path in paths {
                     let file = files::read_path(&path, Context::of(config));
                     problems.extend(file.problems);
-                    let settled: HashSet<_> = file.readings.iter().filter(|reading| !matches!(reading.state, State::Invalid)).map(|reading| reading.id.clone()).collect();
+                    let settled: HashSet<_> = file
+                        .readings
+                        .iter()
+                        .filter(|reading| !matches!(reading.state, State::Invalid))
+                        .map(|reading| reading.id.clone())
+                        .collect();
                     // An invalid block may be an old policy under a new name, so nothing is dropped until all are valid.
                     let in_doubt = !file.whole || settled.len() < file.readings.len();
-                    let kept = before.remove(&path).into_iter().flatten().filter(|old| in_doubt && !settled.contains(&old.policy.id));
-                    let valid = file.readings.into_iter().filter_map(|reading| if let State::Valid(spec) = reading.state { Some(Arc::from(spec)) } else { None });
+                    let kept = before
+                        .remove(&path)
+                        .into_iter()
+                        .flatten()
+                        .filter(|old| in_doubt && !settled.contains(&old.policy.id));
+                    let valid = file.readings.into_iter().filter_map(|reading| {
+                        if let State::Valid(spec) = reading.state { Some(Arc::from(spec)) } else { None }
+                    });
                     self.files.insert(path, valid.chain(kept).collect());
                 }
             }
         }
-        problems.extend(lint::differing_limits(self.files.values().flatten().map(AsRef::as_ref)).into_iter().map(|(_, message)| Problem::warning(message)));
+        problems.extend(
+            lint::differing_limits(self.files.values().flatten().map(AsRef::as_ref))
+                .into_iter()
+                .map(|(_, message)| Problem::warning(message)),
+        );
         let known: HashSet<String> = self.file_problems.iter().map(ToString::to_string).collect();
         self.file_problems = problems;
         self.file_problems.iter().filter(|problem| !known.contains(&problem.to_string())).cloned().collect()
@@ -67,9 +82,12 @@ impl Catalog {
                 continue;
             }
             let (spec, problems) = jobs::read(id, name, source, Context::of(config));
-            new.extend(problems.iter().filter(|problem| old.is_none_or(|old| !old.problems.contains(problem))).cloned());
+            new.extend(
+                problems.iter().filter(|problem| old.is_none_or(|old| !old.problems.contains(problem))).cloned(),
+            );
             let last_good = old.and_then(|old| old.good.clone()).filter(|_| problems.iter().any(Problem::is_error));
-            self.jobs.insert(id.clone(), Job { source: source.clone(), good: spec.map(Arc::new).or(last_good), problems });
+            self.jobs
+                .insert(id.clone(), Job { source: source.clone(), good: spec.map(Arc::new).or(last_good), problems });
         }
         new
     }
@@ -85,7 +103,15 @@ impl Catalog {
     /// Why some policies are not running as written.
     pub fn errors(&self) -> Vec<String> {
         let problems = self.file_problems.iter().chain(self.jobs.values().flat_map(|job| &job.problems));
-        let too_many = self.all().nth(POLICY_LIMIT).map(|_| format!("only the first {POLICY_LIMIT} policies run; split them among several agents"));
-        problems.filter(|problem| problem.is_error()).map(ToString::to_string).chain(self.jobs_error.clone()).chain(too_many).collect()
+        let too_many = self
+            .all()
+            .nth(POLICY_LIMIT)
+            .map(|_| format!("only the first {POLICY_LIMIT} policies run; split them among several agents"));
+        problems
+            .filter(|problem| problem.is_error())
+            .map(ToString::to_string)
+            .chain(self.jobs_error.clone())
+            .chain(too_many)
+            .collect()
     }
 }

@@ -39,10 +39,15 @@ pub fn read(source: &Arc<Source>, context: Context) -> File {
     let top = Body::root(source, &node, &report);
     let blocks = top.labelled("scaling");
     if blocks.is_empty() && top.has("policy") {
-        top.error("policy", "this is the old syntax, with no `scaling` block; wrap the whole file in scaling \"NAME\" { ... }, \
-             and write plugins as labelled blocks, such as strategy \"target-value\" { target = 70 }");
+        top.error(
+            "policy",
+            "this is the old syntax, with no `scaling` block; wrap the whole file in scaling \"NAME\" { ... }, \
+             and write plugins as labelled blocks, such as strategy \"target-value\" { target = 70 }",
+        );
     } else {
-        top.finish(|key| (key == "job").then(|| "this looks like a job file; Tidewright reads a job's policies from Nomad".into()));
+        top.finish(|key| {
+            (key == "job").then(|| "this looks like a job file; Tidewright reads a job's policies from Nomad".into())
+        });
     }
     let whole = report.errors() == 0;
 
@@ -72,7 +77,8 @@ fn scaling(id: String, name: String, block: &Body, context: Context, report: &Re
         return reading(State::Disabled, Vec::new());
     }
     let kind = block.choice("type", &KINDS).unwrap_or(Kind::Cluster);
-    let head = Head { id: id.clone(), name: name.clone(), kind, bounds: read::bounds(block, "min", "max"), target: None };
+    let head =
+        Head { id: id.clone(), name: name.clone(), kind, bounds: read::bounds(block, "min", "max"), target: None };
     block.require("policy", "a `policy { ... }` block with a check and a target");
     let mut reader = Reader { context, report, mentions: Vec::new() };
     let spec = block.block("policy").and_then(|body| reader.policy(head, &body));
@@ -80,11 +86,20 @@ fn scaling(id: String, name: String, block: &Body, context: Context, report: &Re
     if spec.is_none() && report.errors() == errors {
         block.error("policy", "the `policy` block is empty; give it a check and a target");
     }
-    reading(spec.filter(|_| report.errors() == errors).map_or(State::Invalid, |spec| State::Valid(Box::new(spec))), reader.mentions)
+    reading(
+        spec.filter(|_| report.errors() == errors).map_or(State::Invalid, |spec| State::Valid(Box::new(spec))),
+        reader.mentions,
+    )
 }
 
 /// Differs whenever a directory's policy files do.
 pub fn fingerprint(dir: &Path) -> Vec<(PathBuf, Option<[i64; 4]>)> {
-    let stamp = |file: &Path| file.metadata().ok().map(|meta| [meta.ino() as i64, meta.len() as i64, meta.ctime(), meta.ctime_nsec()]);
-    syntax::files_at(dir).unwrap_or_else(|_| vec![dir.into()]).into_iter().map(|file| (file.clone(), stamp(&file))).collect()
+    let stamp = |file: &Path| {
+        file.metadata().ok().map(|meta| [meta.ino() as i64, meta.len() as i64, meta.ctime(), meta.ctime_nsec()])
+    };
+    syntax::files_at(dir)
+        .unwrap_or_else(|_| vec![dir.into()])
+        .into_iter()
+        .map(|file| (file.clone(), stamp(&file)))
+        .collect()
 }

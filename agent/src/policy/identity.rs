@@ -13,11 +13,19 @@ pub fn file_policy_id(file_name: &str, label: &str) -> String {
 
 /// Names the thing that is scaled, leaving out keys that only say how.
 pub fn target(label: &str, keys: &Keys) -> String {
-    let known: [&[&str]; 4] = [&["aws_asg_name"], &["Namespace", "Job", "Group"], &["resource_group", "vm_scale_set"], &["project", "mig_name"]];
+    let known: [&[&str]; 4] = [
+        &["aws_asg_name"],
+        &["Namespace", "Job", "Group"],
+        &["resource_group", "vm_scale_set"],
+        &["project", "mig_name"],
+    ];
     let values = |names: &[&str]| names.iter().map(|name| keys.get(*name).cloned()).collect::<Option<Vec<_>>>();
     let parts = known.into_iter().find_map(values).unwrap_or_else(|| {
-        let is_tuning = |key: &str| key == "dry-run" || key.starts_with("retry_") || (key.starts_with("node_") && !POOL_KEYS.contains(&key));
-        let naming: Keys = keys.iter().filter(|(key, _)| !is_tuning(key)).map(|(key, value)| (key.clone(), value.clone())).collect();
+        let is_tuning = |key: &str| {
+            key == "dry-run" || key.starts_with("retry_") || (key.starts_with("node_") && !POOL_KEYS.contains(&key))
+        };
+        let naming: Keys =
+            keys.iter().filter(|(key, _)| !is_tuning(key)).map(|(key, value)| (key.clone(), value.clone())).collect();
         // The values of an unknown plugin may be long or secret.
         vec![format!("{:.8x}", Sha256::digest(format!("{naming:?}")))]
     });
@@ -30,11 +38,19 @@ pub fn long_query(query: &str, target: &Keys) -> Result<String, String> {
         return Ok(query.into());
     }
     if let (Some(job), Some(group)) = (target.get("Job"), target.get("Group")) {
-        return Ok(format!("taskgroup_{query}/{group}/{job}@{}", target.get("Namespace").map_or("default", String::as_str)));
+        return Ok(format!(
+            "taskgroup_{query}/{group}/{job}@{}",
+            target.get("Namespace").map_or("default", String::as_str)
+        ));
     }
-    let pair = |key: &str| Some(format!("{key}={}", form_urlencoded::byte_serialize(target.get(key)?.as_bytes()).collect::<String>()));
+    let pair = |key: &str| {
+        Some(format!("{key}={}", form_urlencoded::byte_serialize(target.get(key)?.as_bytes()).collect::<String>()))
+    };
     match POOL_KEYS.into_iter().filter_map(pair).collect::<Vec<_>>().join(",") {
-        pool if pool.is_empty() => Err("a short query needs node_class, datacenter or node_pool, or Job and Group, in the target; add them".into()),
+        pool if pool.is_empty() => {
+            Err("a short query needs node_class, datacenter or node_pool, or Job and Group, in the target; add them"
+                .into())
+        }
         pool => Ok(format!("node_{query}/{pool}")),
     }
 }

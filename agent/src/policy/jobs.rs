@@ -42,9 +42,17 @@ pub fn read(id: &str, name: &str, source: &Arc<Source>, context: Context) -> (Op
     let report = Report::default();
     let spec = report.take(source.parse()).and_then(|node| {
         let top = Body::root(source, &node, &report);
-        let target = top.object("Target").map(|target| target.free_keys().into_iter().map(|(key, value, _)| (key, value)).collect());
+        let target = top
+            .object("Target")
+            .map(|target| target.free_keys().into_iter().map(|(key, value, _)| (key, value)).collect());
         let kind = top.choice("Type", &KINDS).unwrap_or(Kind::Horizontal);
-        let head = Head { id: id.into(), name: name.into(), kind, bounds: read::bounds(&top, "Min", "Max"), target: Some(target.unwrap_or_default()) };
+        let head = Head {
+            id: id.into(),
+            name: name.into(),
+            kind,
+            bounds: read::bounds(&top, "Min", "Max"),
+            target: Some(target.unwrap_or_default()),
+        };
         // A scaling block with limits alone is for people and other tools.
         let body = top.object("Policy").filter(|body| !body.free_keys().is_empty())?;
         Reader { context, report: &report, mentions: Vec::new() }.policy(head, &body)
@@ -70,22 +78,40 @@ impl Follower {
         // Whatever goes wrong, the next call lists at once.
         let index = std::mem::take(&mut self.index);
         let wait = config.span("nomad.block_query_wait_time").max(Duration::from_secs(1));
-        let list = client.wait::<Option<Vec<Listed>>>(&["scaling", "policies"], &[("namespace", asked)], index, wait).await?;
+        let list =
+            client.wait::<Option<Vec<Listed>>>(&["scaling", "policies"], &[("namespace", asked)], index, wait).await?;
         let key = |listed: &Listed, key| listed.target.get(key).cloned().unwrap_or_default();
-        let wanted = |listed: &Listed| listed.enabled && (namespaces.len() < 2 || namespaces.contains(&key(listed, "Namespace").as_str()));
-        let listed: BTreeMap<_, _> = list.value.into_iter().flatten().filter(wanted).take(POLICY_LIMIT + 1).map(|listed| (listed.id.clone(), listed)).collect();
+        let wanted = |listed: &Listed| {
+            listed.enabled && (namespaces.len() < 2 || namespaces.contains(&key(listed, "Namespace").as_str()))
+        };
+        let listed: BTreeMap<_, _> = list
+            .value
+            .into_iter()
+            .flatten()
+            .filter(wanted)
+            .take(POLICY_LIMIT + 1)
+            .map(|listed| (listed.id.clone(), listed))
+            .collect();
         self.jobs.retain(|id, _| listed.contains_key(id));
 
-        let changed: Vec<_> = listed.into_values().filter(|listed| self.jobs.get(&listed.id).is_none_or(|known| known.index != listed.modify_index)).collect();
+        let changed: Vec<_> = listed
+            .into_values()
+            .filter(|listed| self.jobs.get(&listed.id).is_none_or(|known| known.index != listed.modify_index))
+            .collect();
         let fetch = |listed: Listed| async move {
-            let found = client.find::<Box<RawValue>>(&["scaling", "policy", &listed.id], &[("namespace", &key(&listed, "Namespace"))]).await;
+            let found = client
+                .find::<Box<RawValue>>(&["scaling", "policy", &listed.id], &[("namespace", &key(&listed, "Namespace"))])
+                .await;
             (listed, found)
         };
         let (mut fetches, mut outcome) = (stream::iter(changed).map(fetch).buffer_unordered(2), Ok(()));
         while let Some((listed, found)) = fetches.next().await {
             let name = ["Namespace", "Job", "Group"].map(|part| key(&listed, part)).join("/");
             match found {
-                Ok(Some(text)) => drop(self.jobs.insert(listed.id, Fetched { source: Source::new(&name, text.get(), Dialect::Job), name, index: listed.modify_index })),
+                Ok(Some(text)) => drop(self.jobs.insert(
+                    listed.id,
+                    Fetched { source: Source::new(&name, text.get(), Dialect::Job), name, index: listed.modify_index },
+                )),
                 Ok(None) => {}
                 Err(error @ Error::Unreachable(_)) => return Err(error),
                 Err(error) => outcome = Err(error),

@@ -16,7 +16,9 @@ const AGENTS_KEYS: [&str; 5] = ["dry-run", "nomad_config_inherit", "Namespace", 
 
 pub(super) fn check(check: &Check, (source, strategy): (&str, &str), body: &Body, strategy_body: &Body) {
     let written = body.place_of("query");
-    let is_capture = |(at, _): (usize, &str)| !written.text()[..at].ends_with('$') && written.text()[at + 2..].starts_with(|c: char| c.is_ascii_digit());
+    let is_capture = |(at, _): (usize, &str)| {
+        !written.text()[..at].ends_with('$') && written.text()[at + 2..].starts_with(|c: char| c.is_ascii_digit())
+    };
     if written.source.dialect != crate::syntax::Dialect::Job && written.text().match_indices("${").any(is_capture) {
         body.warn("query", "HCL turns ${1} into 1 before the query is sent; write $${1} or $1");
     }
@@ -34,11 +36,14 @@ pub(super) fn check(check: &Check, (source, strategy): (&str, &str), body: &Body
         Window::Last(length) => (source == "prometheus").then(|| length.as_secs() + 1),
     };
     if let Some(points) = points.filter(|points| u64::from(trigger) > *points) {
-        let message = format!("this rule can never fire: it needs {trigger} points within bounds, and the check gives {points}; set within_bounds_trigger = {points}");
+        let message = format!(
+            "this rule can never fire: it needs {trigger} points within bounds, and the check gives {points}; set within_bounds_trigger = {points}"
+        );
         strategy_body.warn("within_bounds_trigger", message);
     }
     let bound = |key| keys.float(key).ok().flatten();
-    let (lower, upper) = (bound("lower_bound").unwrap_or(f64::NEG_INFINITY), bound("upper_bound").unwrap_or(f64::INFINITY));
+    let (lower, upper) =
+        (bound("lower_bound").unwrap_or(f64::NEG_INFINITY), bound("upper_bound").unwrap_or(f64::INFINITY));
     let is_percentage = source == "nomad-apm" && check.query.starts_with("node_percentage-allocated");
     let never_negative = source == "nomad-apm";
     let covers_the_bottom = lower == f64::NEG_INFINITY || (never_negative && lower <= 0.0);
@@ -82,13 +87,27 @@ pub fn keys(kind: Kind, description: &Description, site: Site, keys: &Keys) -> V
     let mut found = Vec::new();
     for written in keys.keys().filter(|key| !AGENTS_KEYS.contains(&key.as_str())) {
         let finding = match description.keys.iter().find(|key| key.matches(written)) {
-            Some(key) if fits(&key) => key.check(written, &config).err().map(|error| (Severity::Error, error.to_string())),
-            Some(_) if site == Site::Policy => Some((Severity::Warning, format!("`{written}` has no effect here; move it to the `config` of the agent's `{kind}` block"))),
-            Some(_) => Some((Severity::Warning, format!("`{written}` has no effect here; move it to the policy's `{kind}` block"))),
+            Some(key) if fits(&key) => {
+                key.check(written, &config).err().map(|error| (Severity::Error, error.to_string()))
+            }
+            Some(_) if site == Site::Policy => Some((
+                Severity::Warning,
+                format!("`{written}` has no effect here; move it to the `config` of the agent's `{kind}` block"),
+            )),
+            Some(_) => Some((
+                Severity::Warning,
+                format!("`{written}` has no effect here; move it to the policy's `{kind}` block"),
+            )),
             // Every plugin is given these, whether it reads them or not.
-            None if site == Site::PluginBlock && written.starts_with("nomad_") && !description.keys.iter().any(|key| key.name.starts_with("nomad_")) => None,
+            None if site == Site::PluginBlock
+                && written.starts_with("nomad_")
+                && !description.keys.iter().any(|key| key.name.starts_with("nomad_")) =>
+            {
+                None
+            }
             None => {
-                let fix = suggest(written, description.keys.iter().map(|key| key.name.as_str())).map_or("remove it".into(), |key| format!("did you mean `{key}`?"));
+                let fix = suggest(written, description.keys.iter().map(|key| key.name.as_str()))
+                    .map_or("remove it".into(), |key| format!("did you mean `{key}`?"));
                 Some((Severity::Warning, format!("{name} does not read `{written}`; {fix}")))
             }
         };

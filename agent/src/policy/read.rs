@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use tidewright_decision::{
-    Aggregate, Amount, Bounds, Check, Cron, Damping, Direction, End, Fallback, Keys, Kind as PolicyKind, OnError, PluginUse, Policy, RateLimit, Schedule, ScheduledLimits, Window,
-    duration,
+    Aggregate, Amount, Bounds, Check, Cron, Damping, Direction, End, Fallback, Keys, Kind as PolicyKind, OnError,
+    PluginUse, Policy, RateLimit, Schedule, ScheduledLimits, Window, duration,
 };
 
 use super::{Context, Mention, Spec, identity, lint};
@@ -16,7 +16,13 @@ use crate::{
 };
 
 const ON_ERROR: [(&str, OnError); 2] = [("fail", OnError::Fail), ("ignore", OnError::Ignore)];
-const AGGREGATES: [(&str, Aggregate); 5] = [("last", Aggregate::Last), ("avg", Aggregate::Avg), ("min", Aggregate::Min), ("max", Aggregate::Max), ("p95", Aggregate::P95)];
+const AGGREGATES: [(&str, Aggregate); 5] = [
+    ("last", Aggregate::Last),
+    ("avg", Aggregate::Avg),
+    ("min", Aggregate::Min),
+    ("max", Aggregate::Max),
+    ("p95", Aggregate::P95),
+];
 pub const KINDS: [(&str, PolicyKind); 2] = [("cluster", PolicyKind::Cluster), ("horizontal", PolicyKind::Horizontal)];
 const CHECK_LIMIT: usize = 100;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
@@ -53,7 +59,11 @@ pub fn belongs_elsewhere(key: &str) -> Option<String> {
         "cooldown" | "cooldown_on_scale_up" | "evaluation_interval" | "on_check_error" | "check" => "`policy` block",
         "source" | "query" | "query_window" | "on_error" | "strategy" => "`check \"NAME\"` block, inside `policy`",
         "dry-run" | "node_class" | "node_drain_deadline" => "`target` block",
-        "target" => return Some("a `target` block belongs in `policy`, and a target value in a check's `strategy` block".into()),
+        "target" => {
+            return Some(
+                "a `target` block belongs in `policy`, and a target value in a check's `strategy` block".into(),
+            );
+        }
         _ => return None,
     };
     Some(format!("it belongs in the {block}"))
@@ -63,7 +73,8 @@ impl Reader<'_> {
     /// The result is whole only if no error was reported.
     pub fn policy(&mut self, head: Head, body: &Body) -> Option<Spec> {
         let config = self.context.config;
-        let interval = body.duration("evaluation_interval").unwrap_or(config.span("policy.default_evaluation_interval"));
+        let interval =
+            body.duration("evaluation_interval").unwrap_or(config.span("policy.default_evaluation_interval"));
         if interval < SHORTEST_INTERVAL {
             body.error("evaluation_interval", "`evaluation_interval` is too short; write 100ms or more");
         }
@@ -82,21 +93,44 @@ impl Reader<'_> {
         let mut checks: Vec<Check> = Vec::new();
         for (name, block) in blocks.into_iter().take(CHECK_LIMIT) {
             if checks.iter().any(|check| check.name == name) {
-                block.warn("", format!("two checks are named {name:?}; both run, but rename one so that they can be told apart"));
+                block.warn(
+                    "",
+                    format!("two checks are named {name:?}; both run, but rename one so that they can be told apart"),
+                );
             }
             checks.extend(self.check(name, &block, on_error, target.as_ref().map(|target| &target.keys)));
         }
 
         let schedule = body.block("schedule").and_then(|block| whole_schedule(&block));
-        let scheduled_limits = body.labelled("scheduled_limits").into_iter().filter_map(|(name, block)| scheduled_limits(name, &block, &head)).collect();
+        let scheduled_limits = body
+            .labelled("scheduled_limits")
+            .into_iter()
+            .filter_map(|(name, block)| scheduled_limits(name, &block, &head))
+            .collect();
         let (damping, fallback) = (damping(body), body.block("fallback").and_then(|block| fallback(&block)));
         body.finish(belongs_elsewhere);
 
         let target = target?;
         let dry_run = target.keys.get("dry-run").is_some_and(|word| word == "true");
         let (Head { id, name, kind, .. }, bounds) = (&head, head.bounds?);
-        let (id, name, kind, identity) = (id.clone(), name.clone(), *kind, identity::target(&target.label, &target.keys));
-        let policy = Policy { id, name, kind, bounds, scheduled_limits, interval, cooldown, cooldown_on_scale_up, schedule, damping, fallback, checks, target, dry_run };
+        let (id, name, kind, identity) =
+            (id.clone(), name.clone(), *kind, identity::target(&target.label, &target.keys));
+        let policy = Policy {
+            id,
+            name,
+            kind,
+            bounds,
+            scheduled_limits,
+            interval,
+            cooldown,
+            cooldown_on_scale_up,
+            schedule,
+            damping,
+            fallback,
+            checks,
+            target,
+            dry_run,
+        };
         Some(Spec { policy, target: identity })
     }
 
@@ -116,7 +150,9 @@ impl Reader<'_> {
             target.keys.entry("Namespace".into()).or_insert(own.unwrap_or("default".into()));
         }
         // A slip here must not turn a rehearsal into the real thing.
-        if let Some(slip) = target.keys.keys().find(|key| *key != "dry-run" && key.to_lowercase().replace(['_', '-'], "") == "dryrun") {
+        if let Some(slip) =
+            target.keys.keys().find(|key| *key != "dry-run" && key.to_lowercase().replace(['_', '-'], "") == "dryrun")
+        {
             block.error(slip, format!("`{slip}` would be ignored, and the target really scaled; write `dry-run`"));
         }
         if let Some(dry_run) = block.flag("dry-run") {
@@ -135,7 +171,9 @@ impl Reader<'_> {
             }
             return None;
         };
-        blocks.for_each(|(_, again)| again.error("", format!("there may be only one `{word}` block here; remove the others")));
+        blocks.for_each(|(_, again)| {
+            again.error("", format!("there may be only one `{word}` block here; remove the others"))
+        });
         let free = block.free_keys();
         let keys: Keys = free.iter().map(|(key, value, _)| (key.clone(), value.clone())).collect();
         secrets::hide_all(&keys);
@@ -147,12 +185,20 @@ impl Reader<'_> {
     fn mention(&mut self, mention: Mention) {
         let Mention { kind, label, place, .. } = &mention;
         if self.context.config.driver(*kind, label).is_none() {
-            let labels = self.context.config.plugins().keys().filter(|(other, _)| other == kind).map(|(_, label)| label.as_str());
+            let labels = self
+                .context
+                .config
+                .plugins()
+                .keys()
+                .filter(|(other, _)| other == kind)
+                .map(|(_, label)| label.as_str());
             let guess = suggest(label, labels).map(|known| format!("write {known:?}, or ")).unwrap_or_default();
             let fix = format!("{guess}add `{kind} {label:?} {{ driver = \"...\" }}` to the agent's config");
             self.report.add(match self.context.knows_plugins {
                 true => place.error(format!("no {kind} plugin is declared as {label:?}; {fix}")),
-                false => place.warning(format!("{label:?} needs a block in the agent's config; pass -config to check that it has one")),
+                false => place.warning(format!(
+                    "{label:?} needs a block in the agent's config; pass -config to check that it has one"
+                )),
             });
         }
         self.mentions.push(mention);
@@ -164,11 +210,18 @@ impl Reader<'_> {
         let window = body.parsed("query_window", |text| match text {
             "instant" => Ok(Some(Window::Instant)),
             "" => Ok(None),
-            _ => duration::parse(text).map(|length| (!length.is_zero()).then_some(Window::Last(length))).map_err(|error| format!("{error}, or \"instant\"")),
+            _ => duration::parse(text)
+                .map(|length| (!length.is_zero()).then_some(Window::Last(length)))
+                .map_err(|error| format!("{error}, or \"instant\"")),
         });
-        let (offset, aggregate) = (body.duration("query_window_offset").unwrap_or_default(), body.choice("aggregate", &AGGREGATES));
-        let (group, on_error) = (body.text("group").unwrap_or_default(), body.choice("on_error", &ON_ERROR).unwrap_or(on_error));
-        let (bypass_cooldown, schedule) = (body.flag("bypass_cooldown").unwrap_or(false), body.block("schedule").and_then(|block| whole_schedule(&block)));
+        let (offset, aggregate) =
+            (body.duration("query_window_offset").unwrap_or_default(), body.choice("aggregate", &AGGREGATES));
+        let (group, on_error) =
+            (body.text("group").unwrap_or_default(), body.choice("on_error", &ON_ERROR).unwrap_or(on_error));
+        let (bypass_cooldown, schedule) = (
+            body.flag("bypass_cooldown").unwrap_or(false),
+            body.block("schedule").and_then(|block| whole_schedule(&block)),
+        );
         body.require("strategy", "a block such as strategy \"target-value\" { target = 70 }");
         let strategy = self.only_block(Kind::Strategy, body);
         body.finish(belongs_elsewhere);
@@ -182,13 +235,32 @@ impl Reader<'_> {
             body.error("query", "`query` is missing; add one, since only fixed-value needs no metric");
         } else {
             let place = body.place_of("source");
-            self.mention(Mention { kind: Kind::Apm, label: source.clone(), place, keys: Keys::new(), places: Default::default() });
+            self.mention(Mention {
+                kind: Kind::Apm,
+                label: source.clone(),
+                place,
+                keys: Keys::new(),
+                places: Default::default(),
+            });
         }
         if let Some(target) = target.filter(|_| source_driver == "nomad-apm") {
-            query = identity::long_query(query.trim(), target).map_err(|why| body.error("query", why)).unwrap_or_default();
+            query =
+                identity::long_query(query.trim(), target).map_err(|why| body.error("query", why)).unwrap_or_default();
         }
         let window = window.flatten().unwrap_or(Window::Last(Duration::from_secs(60)));
-        let check = Check { name, source, query, window, offset, aggregate, group, on_error, bypass_cooldown, schedule, strategy };
+        let check = Check {
+            name,
+            source,
+            query,
+            window,
+            offset,
+            aggregate,
+            group,
+            on_error,
+            bypass_cooldown,
+            schedule,
+            strategy,
+        };
         lint::check(&check, (&source_driver, &strategy_driver), body, &strategy_block);
         Some(check)
     }
@@ -198,7 +270,8 @@ fn schedule(body: &Body) -> Option<Schedule> {
     let cron = |key| body.parsed(key, |text| text.parse::<Cron>().map_err(|error| error.to_string()));
     body.require("start", "a cron expression, such as start = \"0 7 * * 1-5\"");
     let (start, end, length) = (cron("start"), cron("end"), body.duration("duration"));
-    let zone = body.parsed("timezone", |name| TimeZone::get(name).map_err(|_| "write a name such as \"Europe/Berlin\"".into()));
+    let zone = body
+        .parsed("timezone", |name| TimeZone::get(name).map_err(|_| "write a name such as \"Europe/Berlin\"".into()));
     let end = match (end, length) {
         (Some(end), None) => End::At(end),
         (None, Some(length)) => End::After(length),
@@ -234,12 +307,22 @@ fn scheduled_limits(name: String, body: &Body, head: &Head) -> Option<ScheduledL
 
 fn damping(policy: &Body) -> Damping {
     let limit = |direction, body: Body| {
-        let percentage = |text: &str| text.parse().ok().filter(|share: &f64| *share > 0.0 && share.is_finite()).ok_or("write a number above 0".into());
-        let (count, percentage, period) = (body.count("count"), body.parsed("percentage", percentage), body.duration("period"));
+        let percentage = |text: &str| {
+            text.parse()
+                .ok()
+                .filter(|share: &f64| *share > 0.0 && share.is_finite())
+                .ok_or("write a number above 0".into())
+        };
+        let (count, percentage, period) =
+            (body.count("count"), body.parsed("percentage", percentage), body.duration("period"));
         body.finish(|_| None);
         match (count, percentage, period) {
-            (Some(count), None, Some(period)) => return Some(RateLimit { direction, amount: Amount::Count(count), period }),
-            (None, Some(share), Some(period)) => return Some(RateLimit { direction, amount: Amount::Percentage(share), period }),
+            (Some(count), None, Some(period)) => {
+                return Some(RateLimit { direction, amount: Amount::Count(count), period });
+            }
+            (None, Some(share), Some(period)) => {
+                return Some(RateLimit { direction, amount: Amount::Percentage(share), period });
+            }
             // A value that cannot be read has been reported.
             (None, None, _) if body.has("count") || body.has("percentage") => {}
             _ => body.error("", "a rate limit needs a `period`, and one of `count` and `percentage`"),
@@ -250,7 +333,10 @@ fn damping(policy: &Body) -> Damping {
     Damping {
         scale_in_stabilization: policy.duration("scale_in_stabilization").unwrap_or_default(),
         scale_out_stabilization: policy.duration("scale_out_stabilization").unwrap_or_default(),
-        limits: blocks.into_iter().flat_map(|(direction, key)| policy.blocks(key).into_iter().filter_map(move |body| limit(direction, body))).collect(),
+        limits: blocks
+            .into_iter()
+            .flat_map(|(direction, key)| policy.blocks(key).into_iter().filter_map(move |body| limit(direction, body)))
+            .collect(),
     }
 }
 

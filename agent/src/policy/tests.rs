@@ -53,7 +53,9 @@ fn read(name: &str, text: &str) -> (Vec<Spec>, Vec<String>) {
 }
 
 fn read_job(policy: &str) -> (Option<Spec>, Vec<crate::syntax::Problem>) {
-    let text = format!(r#"{{"Type": "horizontal", "Min": 1, "Max": 5, "Target": {{"Namespace": "n", "Job": "a/b", "Group": "g"}}, "Policy": {policy}}}"#);
+    let text = format!(
+        r#"{{"Type": "horizontal", "Min": 1, "Max": 5, "Target": {{"Namespace": "n", "Job": "a/b", "Group": "g"}}, "Policy": {policy}}}"#
+    );
     jobs::read("id", "n/a/b/g", &Source::new("n/a/b/g", &text, Dialect::Job), Context::of(&config(Layer::default())))
 }
 
@@ -61,26 +63,44 @@ fn read_job(policy: &str) -> (Option<Spec>, Vec<crate::syntax::Problem>) {
 fn a_policy_reads_the_same_however_it_is_written() {
     let (specs, problems) = read("p.hcl", HCL);
     let Spec { policy, target } = &specs[0];
-    assert_eq!((problems.len(), target.as_str(), policy.dry_run, policy.cooldown_on_scale_up.as_secs()), (0, "aws-asg/work", true, 120));
+    assert_eq!(
+        (problems.len(), target.as_str(), policy.dry_run, policy.cooldown_on_scale_up.as_secs()),
+        (0, "aws-asg/work", true, 120)
+    );
     assert_eq!(policy.checks[0].query, "node_percentage-allocated_cpu/node_class=a+b%2Cc");
     // Stored history and cooldowns go by this.
     assert_eq!(policy.id, "49126d8d-46d1-fcd0-414f-348314d003af");
 
     let quoted = HCL.replace("= true", "= \"true\"").replace("= 5", "= \"5\"").replace("= 70", "= \"70\"");
     assert_eq!(read("elsewhere/p.hcl", &format!("\u{feff}{}", quoted.replace('\n', "\r\n"))).0, specs);
-    let json = read("p.json", &format!(r#"{{"scaling": {{"pool": {{"enabled": true, "min": 1, "max": 5, "policy": {BODY}}}}}}}"#)).0;
+    let json = read(
+        "p.json",
+        &format!(r#"{{"scaling": {{"pool": {{"enabled": true, "min": 1, "max": 5, "policy": {BODY}}}}}}}"#),
+    )
+    .0;
     assert_eq!(Policy { id: policy.id.clone(), ..json[0].policy.clone() }, *policy);
     let job = read_job(BODY).0.unwrap().policy;
-    assert_eq!((&job.damping, &job.schedule, &job.checks[0].strategy), (&policy.damping, &policy.schedule, &policy.checks[0].strategy));
+    assert_eq!(
+        (&job.damping, &job.schedule, &job.checks[0].strategy),
+        (&policy.damping, &policy.schedule, &policy.checks[0].strategy)
+    );
 }
 
 #[test]
 fn a_jobs_policy_needs_no_target_and_survives_unknown_keys() {
-    let (spec, problems) = read_job(r#"{"colldown": "1m", "check": [{"c": [{"query": "avg_cpu", "strategy": [{"target-value": [{"target": 1e6, "l": ["a", 1]}]}]}]}]}"#);
+    let (spec, problems) = read_job(
+        r#"{"colldown": "1m", "check": [{"c": [{"query": "avg_cpu", "strategy": [{"target-value": [{"target": 1e6, "l": ["a", 1]}]}]}]}]}"#,
+    );
     let Spec { policy, target } = spec.unwrap();
-    assert_eq!((target.as_str(), policy.checks[0].query.as_str()), ("nomad-target/n/a/b/g", "taskgroup_avg_cpu/g/a/b@n"));
+    assert_eq!(
+        (target.as_str(), policy.checks[0].query.as_str()),
+        ("nomad-target/n/a/b/g", "taskgroup_avg_cpu/g/a/b@n")
+    );
     assert_eq!(policy.checks[0].strategy.keys.values().collect::<Vec<_>>(), ["[a 1]", "1000000"]);
-    assert_eq!(problems.iter().map(ToString::to_string).collect::<Vec<_>>(), ["n/a/b/g: unknown key `colldown`; did you mean `cooldown`?"]);
+    assert_eq!(
+        problems.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        ["n/a/b/g: unknown key `colldown`; did you mean `cooldown`?"]
+    );
     assert_eq!(read_job("null"), (None, vec![]));
 }
 
@@ -101,13 +121,19 @@ fn each_mistake_gets_its_line_and_its_fix() {
         ("dry-run ", "dry_run ".into()),
         ("dry-run      = true", "dry-run = \"yes\"".into()),
         ("      node_class   = \"a b,c\"\n", String::new()),
-        ("query = \"percentage-allocated_cpu\"", "source = \"prom\"\nquery = \"label_replace(up, \\\"a\\\", \\\"${1}\\\")\"".into()),
+        (
+            "query = \"percentage-allocated_cpu\"",
+            "source = \"prom\"\nquery = \"label_replace(up, \\\"a\\\", \\\"${1}\\\")\"".into(),
+        ),
         ("query = \"percentage-allocated_cpu\"", String::new()),
         (strategy, String::new()),
         (strategy, "strategy = { name = \"target-value\" }".into()),
         (strategy, threshold("upper_bound = 50\ndelta = -1")),
         (strategy, threshold("lower_bound = 0\ndelta = 1\nwithin_bounds_trigger = 1")),
-        ("    target \"aws-asg\"", "check \"cpu\" {\nstrategy \"fixed-value\" { value = 1 }\n}\ntarget \"aws-asg\"".into()),
+        (
+            "    target \"aws-asg\"",
+            "check \"cpu\" {\nstrategy \"fixed-value\" { value = 1 }\n}\ntarget \"aws-asg\"".into(),
+        ),
         ("scaling \"pool\" {", "scaling {".into()),
         ("  policy {", "  policy {{".into()),
     ];
@@ -121,12 +147,21 @@ fn each_mistake_gets_its_line_and_its_fix() {
 #[test]
 fn a_broken_file_keeps_its_last_good_version_and_harms_no_other() {
     let (dir, mut flags, mut catalog) = (tempfile::tempdir().unwrap(), Layer::default(), Catalog::default());
-    flags.set(SETTINGS.iter().find(|setting| setting.path() == "policy.dir").unwrap(), &[dir.path().display().to_string()]).unwrap();
+    flags
+        .set(
+            SETTINGS.iter().find(|setting| setting.path() == "policy.dir").unwrap(),
+            &[dir.path().display().to_string()],
+        )
+        .unwrap();
     let config = config(flags);
     let mut maxes_after = |text: String| {
         std::fs::write(dir.path().join("p.hcl"), text).unwrap();
         catalog.read_files(&config);
-        catalog.specs().iter().map(|spec| format!("{} {}", spec.policy.name, spec.policy.bounds.max())).collect::<Vec<_>>()
+        catalog
+            .specs()
+            .iter()
+            .map(|spec| format!("{} {}", spec.policy.name, spec.policy.bounds.max()))
+            .collect::<Vec<_>>()
     };
     let policy = |name: &str, max: &str| HCL.replace("pool", name).replace("= 5", &format!("= {max}"));
     assert_eq!(maxes_after(policy("a", "2") + &policy("b", "0")), ["a 2"]);

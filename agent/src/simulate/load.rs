@@ -19,7 +19,11 @@ impl Load {
         points.retain(|point| point.value.is_finite());
         points.sort_by_key(|point| point.time);
         let load = Self { points };
-        if load.start() < load.end() { Ok(load) } else { Err(Error::failed("the load needs values at two or more times")) }
+        if load.start() < load.end() {
+            Ok(load)
+        } else {
+            Err(Error::failed("the load needs values at two or more times"))
+        }
     }
 
     pub fn start(&self) -> Timestamp {
@@ -41,21 +45,36 @@ impl Load {
             if path.metadata()?.len() > FILE_LIMIT {
                 return Err(Error::failed("it is over the limit of 256 MiB; use fewer rows"));
             }
-            let text = String::from_utf8(std::fs::read(path)?).map_err(|_| Error::failed("it is not UTF-8 text; save it as \"CSV UTF-8\""))?;
+            let text = String::from_utf8(std::fs::read(path)?)
+                .map_err(|_| Error::failed("it is not UTF-8 text; save it as \"CSV UTF-8\""))?;
             Self::from_csv(&text, zone)
         };
         read().map_err(|error| Error::failed(format!("{}: {error}", path.display())))
     }
 
     fn from_csv(text: &str, zone: &TimeZone) -> Result<Self> {
-        let rows = |delimiter| csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All).from_reader(text.as_bytes()).into_records();
-        let column = |row: &csv::StringRecord, name| row.iter().position(|cell| cell.trim_matches('"').eq_ignore_ascii_case(name));
+        let rows = |delimiter| {
+            csv::ReaderBuilder::new()
+                .delimiter(delimiter)
+                .has_headers(false)
+                .flexible(true)
+                .trim(csv::Trim::All)
+                .from_reader(text.as_bytes())
+                .into_records()
+        };
+        let column = |row: &csv::StringRecord, name| {
+            row.iter().position(|cell| cell.trim_matches('"').eq_ignore_ascii_case(name))
+        };
         let header = |delimiter| {
             let mut found = rows(delimiter).take(HEADER_WITHIN).flatten().enumerate();
-            found.find_map(|(index, row)| Some((delimiter, index, row.len(), column(&row, "time")?, column(&row, "demand")?)))
+            found.find_map(|(index, row)| {
+                Some((delimiter, index, row.len(), column(&row, "time")?, column(&row, "demand")?))
+            })
         };
         let Some((delimiter, above, width, time, demand)) = [b',', b';', b'\t'].into_iter().find_map(header) else {
-            return Err(Error::failed("no row names the columns `time` and `demand`; add such a header, with commas, semicolons or tabs between them"));
+            return Err(Error::failed(
+                "no row names the columns `time` and `demand`; add such a header, with commas, semicolons or tabs between them",
+            ));
         };
         let mut points: Vec<Point> = Vec::new();
         for row in rows(delimiter).skip(above + 1) {
@@ -66,30 +85,47 @@ impl Load {
             let fault = |column: usize, what: &str, fix: &str| {
                 // The reader's own line count lags behind blank lines and CRLF.
                 let start = row.position().map_or(0, |position| position.byte() as usize);
-                let line = text[..text.len() - text[start..].trim_start_matches(['\r', '\n']).len()].matches('\n').count() + 1;
+                let line =
+                    text[..text.len() - text[start..].trim_start_matches(['\r', '\n']).len()].matches('\n').count() + 1;
                 Error::failed(format!("line {line}: {what} is {:?}; {fix}", row.get(column).unwrap_or_default()))
             };
             if row.iter().skip(width).any(|cell| !cell.is_empty()) {
-                return Err(fault(width, "a cell beyond the header's columns", "put numbers that hold a comma in quotes, or use a decimal point"));
+                return Err(fault(
+                    width,
+                    "a cell beyond the header's columns",
+                    "put numbers that hold a comma in quotes, or use a decimal point",
+                ));
             }
             let cell = |column| row.get(column).unwrap_or_default().trim_matches('"');
-            let time = parse_time(cell(time), zone, points.last().map(|point| point.time)).map_err(|fix| fault(time, "the time", fix))?;
-            points.push(Point { time, value: parse_demand(cell(demand), delimiter).map_err(|fix| fault(demand, "the demand", fix))? });
+            let time = parse_time(cell(time), zone, points.last().map(|point| point.time))
+                .map_err(|fix| fault(time, "the time", fix))?;
+            points.push(Point {
+                time,
+                value: parse_demand(cell(demand), delimiter).map_err(|fix| fault(demand, "the demand", fix))?,
+            });
         }
         let load = Self::new(points)?;
         match load.points.windows(2).find(|pair| pair[0].time == pair[1].time && pair[0].value != pair[1].value) {
-            Some(pair) => Err(Error::failed(format!("{} has two different demands; if the seconds were lost, save the times with them", pair[0].time))),
+            Some(pair) => Err(Error::failed(format!(
+                "{} has two different demands; if the seconds were lost, save the times with them",
+                pair[0].time
+            ))),
             None => Ok(load),
         }
     }
 }
 
 fn parse_time(text: &str, zone: &TimeZone, previous: Option<Timestamp>) -> Result<Timestamp, &'static str> {
-    const FIX: &str = "write it as 2026-03-04 09:00:00 or in Unix seconds, since the order of day and month is not guessed";
+    const FIX: &str =
+        "write it as 2026-03-04 09:00:00 or in Unix seconds, since the order of day and month is not guessed";
     if let Ok(number) = text.parse::<f64>() {
         return match number {
-            _ if text.contains(['e', 'E']) => Err("the spreadsheet has rounded it; format the column as a number with all its digits"),
-            20_000.0..80_000.0 if text.contains('.') => Err("that looks like a spreadsheet's day number; format the column as yyyy-mm-dd hh:mm:ss"),
+            _ if text.contains(['e', 'E']) => {
+                Err("the spreadsheet has rounded it; format the column as a number with all its digits")
+            }
+            20_000.0..80_000.0 if text.contains('.') => {
+                Err("that looks like a spreadsheet's day number; format the column as yyyy-mm-dd hh:mm:ss")
+            }
             0.0..1e11 => Timestamp::from_millisecond((number * 1000.0).round() as i64).map_err(|_| FIX),
             1e11..1e14 => Timestamp::from_millisecond(number as i64).map_err(|_| FIX),
             _ => Err(FIX),
@@ -97,23 +133,39 @@ fn parse_time(text: &str, zone: &TimeZone, previous: Option<Timestamp>) -> Resul
     }
     let text = &text.replace('/', "-").replace(" UTC", "Z");
     text.parse().or_else(|_| {
-        let local = text.parse::<DateTime>().or_else(|_| DateTime::strptime("%Y-%m-%d %H:%M:%S", text)).or_else(|_| DateTime::strptime("%Y-%m-%d %H:%M", text));
+        let local = text
+            .parse::<DateTime>()
+            .or_else(|_| DateTime::strptime("%Y-%m-%d %H:%M:%S", text))
+            .or_else(|_| DateTime::strptime("%Y-%m-%d %H:%M", text));
         let both = zone.to_ambiguous_timestamp(local.ok().filter(|local| local.year() >= 1970).ok_or(FIX)?);
         // When clocks go back, an hour comes twice.
-        both.earlier().ok().filter(|earlier| previous.is_none_or(|previous| previous < *earlier)).or(both.later().ok()).ok_or(FIX)
+        both.earlier()
+            .ok()
+            .filter(|earlier| previous.is_none_or(|previous| previous < *earlier))
+            .or(both.later().ok())
+            .ok_or(FIX)
     })
 }
 
 fn parse_demand(text: &str, delimiter: u8) -> Result<f64, &'static str> {
     // Where semicolons part the cells, the comma is the decimal mark, and a point may part thousands.
-    let is_grouped = |mark| text.rsplit_once(mark).is_some_and(|(whole, rest)| rest.len() == 3 && (1..=3).contains(&whole.len()) && whole != "0");
+    let is_grouped = |mark| {
+        text.rsplit_once(mark)
+            .is_some_and(|(whole, rest)| rest.len() == 3 && (1..=3).contains(&whole.len()) && whole != "0")
+    };
     let plain = match delimiter {
-        b';' if is_grouped('.') => return Err("it could hold a thousands separator; save numbers without one, and with a decimal comma"),
+        b';' if is_grouped('.') => {
+            return Err("it could hold a thousands separator; save numbers without one, and with a decimal comma");
+        }
         b';' => text.replace(',', "."),
         _ if text.contains(',') => return Err("write it with a decimal point and no thousands separator"),
         _ => text.into(),
     };
-    plain.parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0).ok_or("write a plain number, 0 or more, or remove the row")
+    plain
+        .parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite() && *number >= 0.0)
+        .ok_or("write a plain number, 0 or more, or remove the row")
 }
 
 #[cfg(test)]

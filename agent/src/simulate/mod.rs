@@ -84,7 +84,13 @@ pub async fn run(inputs: &Inputs, options: &Options, output: Output) -> Result<(
         (Some(file), _) => load::Load::from_file(file, &options.timezone)?,
         (None, query) => {
             let range = Range { from: options.from, to: options.to };
-            load::Load::new(host.process(Kind::Apm, &options.source).await?.query(query.as_deref().unwrap_or_default(), range).await?.points)?
+            load::Load::new(
+                host.process(Kind::Apm, &options.source)
+                    .await?
+                    .query(query.as_deref().unwrap_or_default(), range)
+                    .await?
+                    .points,
+            )?
         }
     };
     if duration::after(load.start(), options.warm_up) >= load.end() {
@@ -96,7 +102,12 @@ pub async fn run(inputs: &Inputs, options: &Options, output: Output) -> Result<(
     for spec in &specs {
         let progress = |share: f64| {
             if shown.elapsed() > Duration::from_secs(if on_terminal { 1 } else { 5 }) {
-                eprint!("simulating {}: {:.0}%{}", one_line(&spec.policy.name), share * 100.0, if on_terminal { "\x1b[K\r" } else { "\n" });
+                eprint!(
+                    "simulating {}: {:.0}%{}",
+                    one_line(&spec.policy.name),
+                    share * 100.0,
+                    if on_terminal { "\x1b[K\r" } else { "\n" }
+                );
                 (shown, has_shown) = (Instant::now(), true);
             }
         };
@@ -108,7 +119,8 @@ pub async fn run(inputs: &Inputs, options: &Options, output: Output) -> Result<(
     }
     host.stop().await;
     if let Some(file) = &options.html {
-        std::fs::write(file, report::html(&outcomes, &load, options)).map_err(|error| Error::failed(format!("cannot write {}: {error}", file.display())))?;
+        std::fs::write(file, report::html(&outcomes, &load, options))
+            .map_err(|error| Error::failed(format!("cannot write {}: {error}", file.display())))?;
     }
     output.show(&outcomes, || crate::text::table(&report::rows(&outcomes), &[1, 2, 3, 4, 5, 6]))
 }

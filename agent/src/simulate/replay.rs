@@ -74,8 +74,10 @@ impl<'a> Probe<'a> {
             _ if check.strategy.keys.get("metric").is_some_and(|metric| metric == "total") => Measure::Total,
             _ => Measure::Utilisation,
         };
-        let reads_one = strategy.description.as_ref().is_some_and(|description| description.single_point) && check.aggregate.is_none();
-        let newest_only = reads_one || check.window == Window::Instant || context.driver(Kind::Apm, &check.source) == "nomad-apm";
+        let reads_one = strategy.description.as_ref().is_some_and(|description| description.single_point)
+            && check.aggregate.is_none();
+        let newest_only =
+            reads_one || check.window == Window::Instant || context.driver(Kind::Apm, &check.source) == "nomad-apm";
         Ok(Self { check, strategy, measure, newest_only, long: LongWindow::default(), last: None })
     }
 
@@ -98,9 +100,10 @@ impl<'a> Probe<'a> {
                 self.long.points.clone()
             }
             // A point a second, as the prometheus plugin gives.
-            (Window::Last(length), None) if !self.newest_only => {
-                (0..=length.min(between(load.start(), to)).as_secs()).rev().map(|age| point(before(to, Duration::from_secs(age)))).collect()
-            }
+            (Window::Last(length), None) if !self.newest_only => (0..=length.min(between(load.start(), to)).as_secs())
+                .rev()
+                .map(|age| point(before(to, Duration::from_secs(age))))
+                .collect(),
             _ => vec![point(to)],
         }
     }
@@ -118,12 +121,25 @@ impl<'a> Probe<'a> {
         if let Some((.., finding)) = self.last.as_ref().filter(|last| (&last.0, last.1) == (&values, capacity)) {
             return Ok(finding.clone());
         }
-        let first_needed = points.first().map_or(0, |first| world.serving.partition_point(|(time, _)| *time <= first.time).saturating_sub(1));
-        let finding = checks::ask(self.check, &self.strategy, &Series { points, notes: Vec::new() }, capacity, &world.serving[first_needed..]).await;
+        let first_needed = points
+            .first()
+            .map_or(0, |first| world.serving.partition_point(|(time, _)| *time <= first.time).saturating_sub(1));
+        let finding = checks::ask(
+            self.check,
+            &self.strategy,
+            &Series { points, notes: Vec::new() },
+            capacity,
+            &world.serving[first_needed..],
+        )
+        .await;
         match (&finding, &self.strategy.description) {
             // The load has no gaps, so this is a fault in the policy, and the figures would mean nothing.
-            (Finding::NoData(why), _) => return Err(Error::failed(format!("the check {} failed at {:.0}: {why}", self.check.name, world.now))),
-            (_, Some(description)) if description.stateless && description.single_point => self.last = Some((values, capacity, finding.clone())),
+            (Finding::NoData(why), _) => {
+                return Err(Error::failed(format!("the check {} failed at {:.0}: {why}", self.check.name, world.now)));
+            }
+            (_, Some(description)) if description.stateless && description.single_point => {
+                self.last = Some((values, capacity, finding.clone()))
+            }
             _ => {}
         }
         Ok(finding)
@@ -134,7 +150,10 @@ impl<'a> Probe<'a> {
 async fn first_count(policy: &Policy, probes: &mut [Probe<'_>], load: &Load, per_node: f64) -> Result<u32> {
     let (bounds, least) = (policy.bounds_at(load.start()), round_up(load.at(load.start()).0 / per_node));
     let (world, mut count) = (World::new(load.start(), least), least);
-    for probe in probes.iter_mut().filter(|probe| probe.strategy.description.as_ref().is_some_and(|description| description.stateless)) {
+    for probe in probes
+        .iter_mut()
+        .filter(|probe| probe.strategy.description.as_ref().is_some_and(|description| description.stateless))
+    {
         if let Finding::Answered { answer: Answer::Up(wanted), .. } = probe.finding(&world, load, per_node).await? {
             count = count.max(wanted);
         }
@@ -143,10 +162,21 @@ async fn first_count(policy: &Policy, probes: &mut [Probe<'_>], load: &Load, per
     Ok(count.clamp(bounds.min(), bounds.max()))
 }
 
-pub async fn replay(host: &Host, context: Context<'_>, policy: &Policy, load: &Load, options: &Options, mut progress: impl FnMut(f64)) -> Result<Outcome> {
+pub async fn replay(
+    host: &Host,
+    context: Context<'_>,
+    policy: &Policy,
+    load: &Load,
+    options: &Options,
+    mut progress: impl FnMut(f64),
+) -> Result<Outcome> {
     let (policy, length) = (&Policy { dry_run: false, ..policy.clone() }, between(load.start(), load.end()));
     if length.div_duration_f64(policy.interval) > MOST_EVALUATIONS {
-        return Err(Error::failed(format!("from {:.0} to {:.0} is over 20 million evaluations; check the load's times", load.start(), load.end())));
+        return Err(Error::failed(format!(
+            "from {:.0} to {:.0} is over 20 million evaluations; check the load's times",
+            load.start(),
+            load.end()
+        )));
     }
     // A strategy that remembers must not carry that from one policy to the next.
     host.stop().await;
@@ -158,7 +188,8 @@ pub async fn replay(host: &Host, context: Context<'_>, policy: &Policy, load: &L
         Some(count) => count,
         None => first_count(policy, &mut probes, load, options.capacity).await?,
     };
-    let (mut world, mut totals, scored_from) = (World::new(load.start(), count), Totals::default(), after(load.start(), options.warm_up));
+    let (mut world, mut totals, scored_from) =
+        (World::new(load.start(), count), Totals::default(), after(load.start(), options.warm_up));
     let (mut memory, mut target, mut timeline) = (Memory::default(), TargetMemory::default(), Vec::new());
     while world.now < load.end() {
         let (now, mut retry_at) = (world.now, None);
@@ -167,7 +198,15 @@ pub async fn replay(host: &Host, context: Context<'_>, policy: &Policy, load: &L
             for probe in &mut probes {
                 findings.push(probe.finding(&world, load, options.capacity).await?);
             }
-            let situation = Situation { policy, now, capacity: world.capacity(), findings: &findings, shared_bounds: policy.bounds_at(now), target, pauses: &[] };
+            let situation = Situation {
+                policy,
+                now,
+                capacity: world.capacity(),
+                findings: &findings,
+                shared_bounds: policy.bounds_at(now),
+                target,
+                pauses: &[],
+            };
             let decision = decide(&situation, &mut memory);
             retry_at = decision.retry_at;
             if let Some((_, from, to)) = decision.action() {
@@ -184,7 +223,12 @@ pub async fn replay(host: &Host, context: Context<'_>, policy: &Policy, load: &L
         progress(between(load.start(), next).div_duration_f64(length));
     }
     let (node_hours, scored) = (totals.node_seconds / 3600.0, between(scored_from, load.end()).as_secs_f64());
-    let peak = world.serving.iter().filter(|(time, _)| *time >= scored_from).map(|(_, serving)| *serving).fold(world.serving_at(scored_from), u32::max);
+    let peak = world
+        .serving
+        .iter()
+        .filter(|(time, _)| *time >= scored_from)
+        .map(|(_, serving)| *serving)
+        .fold(world.serving_at(scored_from), u32::max);
     Ok(Outcome {
         policy: policy.name.clone(),
         node_hours,

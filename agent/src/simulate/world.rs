@@ -76,7 +76,10 @@ impl World {
                 return;
             }
             let ((demand, changes), capacity) = (load.at(self.now), self.capacity());
-            let next = [&self.booting, &self.draining].into_iter().filter_map(|batches| Some(batches.front()?.0)).fold(changes.min(until), Timestamp::min);
+            let next = [&self.booting, &self.draining]
+                .into_iter()
+                .filter_map(|batches| Some(batches.front()?.0))
+                .fold(changes.min(until), Timestamp::min);
             let seconds = between(self.now, next).as_secs_f64();
             totals.node_seconds += seconds * (f64::from(capacity.count()) + f64::from(capacity.leaving));
             totals.short_seconds += if demand > f64::from(capacity.serving) * per_node { seconds } else { 0.0 };
@@ -88,7 +91,12 @@ impl World {
 #[test]
 fn booting_and_draining_nodes_cost_but_do_not_serve() {
     let (time, minute) = (|second| Timestamp::from_second(second).unwrap(), Duration::from_secs(60));
-    let load = Load::new([(0, 250.0), (100, 50.0), (999, 50.0)].map(|(second, value)| tidewright_sdk::Point { time: time(second), value }).to_vec()).unwrap();
+    let load = Load::new(
+        [(0, 250.0), (100, 50.0), (999, 50.0)]
+            .map(|(second, value)| tidewright_sdk::Point { time: time(second), value })
+            .to_vec(),
+    )
+    .unwrap();
     let (mut world, mut totals) = (World::new(time(0), 2), Totals::default());
     for (count, until) in [(3, 100), (1, 130), (2, 200)] {
         world.scale(count, minute, minute);

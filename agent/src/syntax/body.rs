@@ -17,7 +17,8 @@ pub struct Body<'a> {
 /// The known name that `name` is most likely a slip for.
 pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let plain = |text: &str| text.chars().take(64).collect::<String>().to_lowercase().replace('-', "_");
-    let scored = known.into_iter().map(|known| (strsim::normalized_damerau_levenshtein(&plain(name), &plain(known)), known));
+    let scored =
+        known.into_iter().map(|known| (strsim::normalized_damerau_levenshtein(&plain(name), &plain(known)), known));
     scored.filter(|(score, _)| *score >= 0.6).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, known)| known)
 }
 
@@ -109,7 +110,9 @@ impl<'a> Body<'a> {
 
     /// Zero and the empty string mean the default.
     pub fn duration(&self, key: &'static str) -> Option<Duration> {
-        let parse = |text: &str| if text.is_empty() { Ok(Duration::ZERO) } else { duration::parse(text).map_err(|error| error.to_string()) };
+        let parse = |text: &str| {
+            if text.is_empty() { Ok(Duration::ZERO) } else { duration::parse(text).map_err(|error| error.to_string()) }
+        };
         self.parsed(key, parse).filter(|length| !length.is_zero())
     }
 
@@ -153,7 +156,11 @@ impl<'a> Body<'a> {
 
     /// JSON gives a block's body as an object, or a list of them.
     fn bodies(&self, entry: &'a Entry) -> Vec<Self> {
-        let nodes = if let Value::List(items) = &entry.node.value { items.as_slice() } else { std::slice::from_ref(&entry.node) };
+        let nodes = if let Value::List(items) = &entry.node.value {
+            items.as_slice()
+        } else {
+            std::slice::from_ref(&entry.node)
+        };
         nodes.iter().filter_map(|node| self.child(&format!("`{}`", entry.key), node, entry.span.clone())).collect()
     }
 
@@ -162,7 +169,9 @@ impl<'a> Body<'a> {
             Form::Block(labels) if labels.is_empty() => self.bodies(entry),
             Form::Either => self.bodies(entry),
             _ => {
-                self.report.add(self.at(&entry.span).error(format!("`{key}` is a block with no label; write `{key} {{ ... }}`")));
+                self.report.add(
+                    self.at(&entry.span).error(format!("`{key}` is a block with no label; write `{key} {{ ... }}`")),
+                );
                 Vec::new()
             }
         };
@@ -172,7 +181,9 @@ impl<'a> Body<'a> {
     pub fn block(&self, key: &'static str) -> Option<Self> {
         let mut blocks = self.blocks(key).into_iter();
         let first = blocks.next();
-        blocks.for_each(|again| self.report.add(again.place().error(format!("there may be only one `{key}` block; merge them"))));
+        blocks.for_each(|again| {
+            self.report.add(again.place().error(format!("there may be only one `{key}` block; merge them")))
+        });
         first
     }
 
@@ -180,14 +191,22 @@ impl<'a> Body<'a> {
         let mut found = Vec::new();
         for entry in self.named(key) {
             match &entry.form {
-                Form::Block(labels) if labels.len() == 1 => found.extend(self.bodies(entry).into_iter().map(|body| (labels[0].clone(), body))),
+                Form::Block(labels) if labels.len() == 1 => {
+                    found.extend(self.bodies(entry).into_iter().map(|body| (labels[0].clone(), body)))
+                }
                 Form::Either => {
                     let labels = self.bodies(entry).into_iter().flat_map(|outer| outer.entries);
-                    found.extend(labels.flat_map(|label| self.bodies(label).into_iter().map(|body| (label.key.clone(), body))));
+                    found.extend(
+                        labels.flat_map(|label| self.bodies(label).into_iter().map(|body| (label.key.clone(), body))),
+                    );
                 }
                 _ => self.report.add(self.at(&entry.span).error(format!(
                     "`{key}` needs one label; write `{key} \"NAME\" {{ ... }}`{}",
-                    if matches!(key, "strategy" | "target") { ", with its keys directly inside and no `name` or `config`" } else { "" }
+                    if matches!(key, "strategy" | "target") {
+                        ", with its keys directly inside and no `name` or `config`"
+                    } else {
+                        ""
+                    }
                 ))),
             }
         }
@@ -199,9 +218,15 @@ impl<'a> Body<'a> {
         let asked = self.asked.borrow();
         for entry in self.entries.iter().filter(|entry| !asked.contains(&entry.key.as_str())) {
             let guess = || suggest(&entry.key, asked.iter().copied()).map(|key| format!("did you mean `{key}`?"));
-            let fix = elsewhere(&entry.key).or_else(guess).unwrap_or_else(|| format!("remove it; the keys here are {}", asked.join(", ")));
+            let fix = elsewhere(&entry.key)
+                .or_else(guess)
+                .unwrap_or_else(|| format!("remove it; the keys here are {}", asked.join(", ")));
             let (place, message) = (self.at(&entry.span), format!("unknown key `{}`; {fix}", entry.key));
-            self.report.add(if self.source.dialect == Dialect::Job { place.warning(message) } else { place.error(message) });
+            self.report.add(if self.source.dialect == Dialect::Job {
+                place.warning(message)
+            } else {
+                place.error(message)
+            });
         }
     }
 }
@@ -215,7 +240,14 @@ fn go_text(node: &Node) -> String {
         Value::Object(entries) => {
             let mut entries: Vec<_> = entries.iter().collect();
             entries.sort_by_key(|entry| &entry.key);
-            format!("map[{}]", entries.iter().map(|entry| format!("{}:{}", entry.key, go_text(&entry.node))).collect::<Vec<_>>().join(" "))
+            format!(
+                "map[{}]",
+                entries
+                    .iter()
+                    .map(|entry| format!("{}:{}", entry.key, go_text(&entry.node)))
+                    .collect::<Vec<_>>()
+                    .join(" ")
+            )
         }
     }
 }

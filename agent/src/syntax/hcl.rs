@@ -24,7 +24,9 @@ pub(super) fn parse(text: &str, dialect: Dialect) -> Result<Node, Fault> {
 
 /// A string of a JSON policy file.
 pub(super) fn template(text: &str) -> Result<String, String> {
-    let mut template: Template = text.parse().map_err(|error: hcl_edit::parser::Error| format!("{}; a literal ${{ is written $${{", error.message()))?;
+    let mut template: Template = text
+        .parse()
+        .map_err(|error: hcl_edit::parser::Error| format!("{}; a literal ${{ is written $${{", error.message()))?;
     let mut guard = Guard::default();
     guard.visit_template_mut(&mut template);
     guard.check(text.len())?;
@@ -41,9 +43,15 @@ fn block_body(body: Body, span: Span, context: &Context) -> Node {
         },
         Structure::Block(block) => {
             let ident = block.ident.span().unwrap_or_default();
-            let span = ident.start..block.labels.last().and_then(|label| label.span()).map_or(ident.end, |label| label.end);
+            let span =
+                ident.start..block.labels.last().and_then(|label| label.span()).map_or(ident.end, |label| label.end);
             let form = Form::Block(block.labels.iter().map(|label| label.as_str().into()).collect());
-            Entry { key: block.ident.as_str().into(), span: span.clone(), form, node: block_body(block.body, span, context) }
+            Entry {
+                key: block.ident.as_str().into(),
+                span: span.clone(),
+                form,
+                node: block_body(block.body, span, context),
+            }
         }
     };
     Node { span, value: Value::Object(body.into_iter().map(entry).collect()) }
@@ -64,12 +72,18 @@ fn expression(expression: Expression, context: &Context) -> Node {
                 };
                 Some(Entry { key, span, form: Form::Attribute, node })
             };
-            object.into_iter().map(entry).collect::<Option<_>>().map_or(Value::Invalid("a key must be a name or a string".into()), Value::Object)
+            object
+                .into_iter()
+                .map(entry)
+                .collect::<Option<_>>()
+                .map_or(Value::Invalid("a key must be a name or a string".into()), Value::Object)
         }
         mut other => {
             let mut guard = Guard::default();
             guard.visit_expr_mut(&mut other);
-            let evaluated = guard.check(span.len()).and_then(|()| hcl::Expression::from(other).evaluate(context).map_err(|error| explain(&error)));
+            let evaluated = guard
+                .check(span.len())
+                .and_then(|()| hcl::Expression::from(other).evaluate(context).map_err(|error| explain(&error)));
             evaluated.map_or_else(Value::Invalid, |value| settled(value, &span))
         }
     };
@@ -84,9 +98,12 @@ fn settled(value: hcl::Value, span: &Span) -> Value {
         hcl::Value::Number(number) => Value::Scalar(super::json::plain_number(&number.to_string())),
         hcl::Value::String(text) => Value::Scalar(text),
         hcl::Value::Array(items) => Value::List(items.into_iter().map(node).collect()),
-        hcl::Value::Object(entries) => {
-            Value::Object(entries.into_iter().map(|(key, value)| Entry { key, span: span.clone(), form: Form::Attribute, node: node(value) }).collect())
-        }
+        hcl::Value::Object(entries) => Value::Object(
+            entries
+                .into_iter()
+                .map(|(key, value)| Entry { key, span: span.clone(), form: Form::Attribute, node: node(value) })
+                .collect(),
+        ),
     }
 }
 
@@ -95,7 +112,9 @@ fn explain(error: &hcl::eval::Error) -> String {
     use hcl::eval::ErrorKind::{FuncCall, UndefinedFunc, UndefinedVar};
     match error.kind() {
         UndefinedVar(_) => "there are no variables here; put text in quotes, and write a literal ${ as $${".into(),
-        UndefinedFunc(name) => format!("there is no function {name}; a policy file has only jsonencode, and a config has none"),
+        UndefinedFunc(name) => {
+            format!("there is no function {name}; a policy file has only jsonencode, and a config has none")
+        }
         FuncCall(name, why) if name.name.as_str() == ARITHMETIC => why.clone(),
         _ => "the types in this expression do not go together".into(),
     }
@@ -105,7 +124,10 @@ const ARITHMETIC: &str = "tidewright_arithmetic";
 
 fn context(dialect: Dialect) -> Context<'static> {
     let mut context = Context::new();
-    context.declare_func(ARITHMETIC, FuncDef::builder().params([ParamType::Any, ParamType::Any, ParamType::Any]).build(arithmetic));
+    context.declare_func(
+        ARITHMETIC,
+        FuncDef::builder().params([ParamType::Any, ParamType::Any, ParamType::Any]).build(arithmetic),
+    );
     if dialect == Dialect::PolicyFile {
         context.declare_func("jsonencode", FuncDef::builder().param(ParamType::Any).build(jsonencode));
     }
@@ -113,7 +135,9 @@ fn context(dialect: Dialect) -> Context<'static> {
 }
 
 fn arithmetic(args: FuncArgs) -> Result<hcl::Value, String> {
-    let number = |index: usize| args[index].as_f64().or_else(|| args[index].as_str()?.parse().ok()).ok_or("arithmetic needs numbers");
+    let number = |index: usize| {
+        args[index].as_f64().or_else(|| args[index].as_str()?.parse().ok()).ok_or("arithmetic needs numbers")
+    };
     let (left, right): (f64, f64) = (number(1)?, number(2)?);
     let result = match args[0].as_str() {
         Some("+") => left + right,
@@ -161,7 +185,9 @@ impl VisitMut for Guard {
             Expression::BinaryOp(op) if matches!(*op.operator, Plus | Minus | Mul | Div | Mod) => {
                 vec![op.operator.as_str().into(), take(&mut op.lhs_expr), take(&mut op.rhs_expr)]
             }
-            Expression::UnaryOp(op) if *op.operator == UnaryOperator::Neg => vec!["-".into(), 0.into(), take(&mut op.expr)],
+            Expression::UnaryOp(op) if *op.operator == UnaryOperator::Neg => {
+                vec!["-".into(), 0.into(), take(&mut op.expr)]
+            }
             _ => return,
         };
         *node = FuncCall::new(Ident::new(ARITHMETIC), args.into_iter().collect::<hcl_edit::expr::FuncArgs>()).into();
@@ -183,7 +209,11 @@ mod tests {
     use super::*;
 
     fn value_of(expression: &str) -> Result<String, String> {
-        let Value::Object(mut entries) = parse(&format!("a = {expression}\n"), Dialect::PolicyFile).map_err(|(_, why)| why)?.value else { unreachable!() };
+        let Value::Object(mut entries) =
+            parse(&format!("a = {expression}\n"), Dialect::PolicyFile).map_err(|(_, why)| why)?.value
+        else {
+            unreachable!()
+        };
         match entries.remove(0).node.value {
             Value::Scalar(text) => Ok(text),
             Value::Invalid(why) => Err(why),
@@ -214,7 +244,9 @@ mod tests {
 
     #[test]
     fn bad_arithmetic_and_runaway_input_are_errors() {
-        for expression in ["1 % 0", "1 / 0", "\"${1 % 0}\"", "[for n in [0] : 1 % n][0]", "1e308 * 1e308", "<<E\n${1 % 0}\nE"] {
+        for expression in
+            ["1 % 0", "1 / 0", "\"${1 % 0}\"", "[for n in [0] : 1 % n][0]", "1e308 * 1e308", "<<E\n${1 % 0}\nE"]
+        {
             assert_eq!(value_of(expression), Err("this divides by zero or overflows".into()), "{expression}");
         }
         assert!(value_of("[for a in [1] : [for b in [1] : b]]").unwrap_err().contains("one `for`"));

@@ -37,14 +37,29 @@ fn node(text: &str, raw: &RawValue, dialect: Dialect, depth: usize) -> Result<No
             let Pairs(pairs) = serde_json::from_str(part).map_err(fault)?;
             let entry = |(key, raw): (&RawValue, _)| {
                 let start = key.get().as_ptr().addr() - text.as_ptr().addr();
-                Ok(Entry { span: start..start + key.get().len(), key: serde_json::from_str(key.get()).map_err(fault)?, form: Form::Either, node: child(raw)? })
+                Ok(Entry {
+                    span: start..start + key.get().len(),
+                    key: serde_json::from_str(key.get()).map_err(fault)?,
+                    form: Form::Either,
+                    node: child(raw)?,
+                })
             };
             // The key "//" is a comment.
-            Value::Object(pairs.into_iter().filter(|(key, _)| key.get() != "\"//\"").map(entry).collect::<Result<_, Fault>>()?)
+            Value::Object(
+                pairs.into_iter().filter(|(key, _)| key.get() != "\"//\"").map(entry).collect::<Result<_, Fault>>()?,
+            )
         }
-        Some(b'[') => Value::List(serde_json::from_str::<Vec<&RawValue>>(part).map_err(fault)?.into_iter().map(child).collect::<Result<_, _>>()?),
+        Some(b'[') => Value::List(
+            serde_json::from_str::<Vec<&RawValue>>(part)
+                .map_err(fault)?
+                .into_iter()
+                .map(child)
+                .collect::<Result<_, _>>()?,
+        ),
         Some(b'"') => match serde_json::from_str::<String>(part).map_err(fault)? {
-            text if dialect == Dialect::PolicyFile && (text.contains("${") || text.contains("%{")) => super::hcl::template(&text).map_or_else(Value::Invalid, Value::Scalar),
+            text if dialect == Dialect::PolicyFile && (text.contains("${") || text.contains("%{")) => {
+                super::hcl::template(&text).map_or_else(Value::Invalid, Value::Scalar)
+            }
             text => Value::Scalar(text),
         },
         Some(b'n') => Value::Null,

@@ -84,11 +84,14 @@ impl Source {
             return Err(problem("the name must end in .hcl or .json"));
         }
         let mut bytes = Vec::new();
-        std::fs::File::open(path).and_then(|file| file.take(FILE_LIMIT + 1).read_to_end(&mut bytes)).map_err(|error| problem(&format!("cannot read it: {error}")))?;
+        std::fs::File::open(path)
+            .and_then(|file| file.take(FILE_LIMIT + 1).read_to_end(&mut bytes))
+            .map_err(|error| problem(&format!("cannot read it: {error}")))?;
         if bytes.len() as u64 > FILE_LIMIT {
             return Err(problem("it is over the limit of 4 MiB; split it"));
         }
-        let text = String::from_utf8(bytes).map_err(|error| problem(&format!("it is not UTF-8 ({error}); save it as UTF-8")))?;
+        let text = String::from_utf8(bytes)
+            .map_err(|error| problem(&format!("it is not UTF-8 ({error}); save it as UTF-8")))?;
         Ok(Self::new(path.display().to_string(), &text, dialect))
     }
 
@@ -109,9 +112,14 @@ pub fn files_at(path: &Path) -> Result<Vec<PathBuf>, Problem> {
     if !std::fs::metadata(path).map_err(unreadable)?.is_dir() {
         return Ok(vec![path.into()]);
     }
-    let mut files: Vec<PathBuf> = std::fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()).map_err(unreadable)?;
+    let mut files: Vec<PathBuf> = std::fs::read_dir(path)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
+        .map_err(unreadable)?;
     // Emacs's locks and macOS's resource forks carry the name of the real file.
-    let is_litter = |file: &Path| file.file_name().is_some_and(|name| [b".#", b"._"].iter().any(|start| name.as_encoded_bytes().starts_with(*start)));
+    let is_litter = |file: &Path| {
+        file.file_name()
+            .is_some_and(|name| [b".#", b"._"].iter().any(|start| name.as_encoded_bytes().starts_with(*start)))
+    };
     files.retain(|file| is_readable_kind(file) && !is_litter(file) && !file.is_dir());
     files.sort();
     Ok(files)

@@ -58,12 +58,16 @@ impl Place {
         let from = text[..start].rfind('\n').map_or(0, |at| at + 1);
         let line = text[from..].lines().next().unwrap_or_default();
         let span = start - from..line.floor_char_boundary(self.span.end.max(start) - from).max(start - from);
-        let value = line.find('=').into_iter().chain(line.find("\":").map(|at| at + 1)).min().map_or(line.len(), |at| at + 1);
+        let value =
+            line.find('=').into_iter().chain(line.find("\":").map(|at| at + 1)).min().map_or(line.len(), |at| at + 1);
         let is_about_the_value = span.start >= value && !span.is_empty();
         let hide_all = names_a_secret(line) || line.contains('@');
         let hide_the_rest = self.source.dialect == Dialect::Config;
-        let hidden = |at: usize| at >= value && (hide_all || (hide_the_rest && !(is_about_the_value && span.contains(&at))));
-        let shown = |(at, c): (usize, char)| if hidden(at) && !" \"{}[],".contains(c) { "*".repeat(c.len_utf8()) } else { c.to_string() };
+        let hidden =
+            |at: usize| at >= value && (hide_all || (hide_the_rest && !(is_about_the_value && span.contains(&at))));
+        let shown = |(at, c): (usize, char)| {
+            if hidden(at) && !" \"{}[],".contains(c) { "*".repeat(c.len_utf8()) } else { c.to_string() }
+        };
         (line.char_indices().map(shown).collect(), span)
     }
 }
@@ -131,7 +135,8 @@ impl Report {
 
     pub fn into_problems(self) -> Vec<Problem> {
         let (mut problems, _) = self.0.into_inner();
-        problems.sort_by_key(|problem| problem.place.as_ref().map(|place| (place.source.name.clone(), place.span.start)));
+        problems
+            .sort_by_key(|problem| problem.place.as_ref().map(|place| (place.source.name.clone(), place.span.start)));
         problems
     }
 }

@@ -62,8 +62,20 @@ impl Telemetry {
                 let tally = series.tallies.iter().find(|tally| i64::from(tally.interval) == interval)?;
                 let (count, mean) = (tally.count as f32, tally.sum / tally.count as f32);
                 let stddev = ((tally.squares - count * mean * mean).max(0.0) / (count - 1.0).max(1.0)).sqrt();
-                let figures = Spread { count: tally.count, rate: tally.sum / INTERVAL as f32, sum: tally.sum, min: tally.min, max: tally.max, mean, stddev };
-                Some(Named { name: self.full_name(series.name, false), figures, labels: self.labels_of(series).into_iter().collect() })
+                let figures = Spread {
+                    count: tally.count,
+                    rate: tally.sum / INTERVAL as f32,
+                    sum: tally.sum,
+                    min: tally.min,
+                    max: tally.max,
+                    mean,
+                    stddev,
+                };
+                Some(Named {
+                    name: self.full_name(series.name, false),
+                    figures,
+                    labels: self.labels_of(series).into_iter().collect(),
+                })
             });
             let mut found: Vec<_> = spreads.collect();
             found.sort_by(|a, b| (&a.name, &a.labels).cmp(&(&b.name, &b.labels)));
@@ -74,9 +86,20 @@ impl Telemetry {
             figures: Level { value: gauge.value },
             labels: self.gauge_labels(gauge).into_iter().collect(),
         });
-        let timestamp = Timestamp::from_second(interval * INTERVAL).unwrap_or_default().strftime("%Y-%m-%d %H:%M:%S +0000 UTC").to_string();
+        let timestamp = Timestamp::from_second(interval * INTERVAL)
+            .unwrap_or_default()
+            .strftime("%Y-%m-%d %H:%M:%S +0000 UTC")
+            .to_string();
         let gauges = levels.collect();
-        serde_json::to_string(&Summary { timestamp, gauges, precision_gauges: [], points: [], counters: spreads(false), samples: spreads(true) }).unwrap_or_default()
+        serde_json::to_string(&Summary {
+            timestamp,
+            gauges,
+            precision_gauges: [],
+            points: [],
+            counters: spreads(false),
+            samples: spreads(true),
+        })
+        .unwrap_or_default()
     }
 
     pub fn prometheus(&self, gauges: &[Gauge]) -> String {
@@ -84,9 +107,11 @@ impl Telemetry {
         let mut add = |name: &str, kind: &str, suffix: &str, labels: &[(&str, &str)], value: f64| {
             let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
             let escape = |value: &str| value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-            let labels = labels.iter().map(|(key, value)| format!("{key}=\"{}\"", escape(value))).collect::<Vec<_>>().join(",");
+            let labels =
+                labels.iter().map(|(key, value)| format!("{key}=\"{}\"", escape(value))).collect::<Vec<_>>().join(",");
             let braces = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
-            let family = families.entry(name.clone()).or_insert_with(|| format!("# HELP {name} {name}\n# TYPE {name} {kind}\n"));
+            let family =
+                families.entry(name.clone()).or_insert_with(|| format!("# HELP {name} {name}\n# TYPE {name} {kind}\n"));
             let _ = writeln!(family, "{name}{suffix}{braces} {value}");
         };
         for gauge in gauges {
@@ -94,7 +119,8 @@ impl Telemetry {
             add(&self.full_name(gauge.name, true), kind, "", &self.gauge_labels(gauge), gauge.value);
         }
         let is_fresh = |series: &&Series| {
-            let idle = i64::from(current_interval().saturating_sub(series.tallies[0].interval).saturating_sub(1)) * INTERVAL;
+            let idle =
+                i64::from(current_interval().saturating_sub(series.tallies[0].interval).saturating_sub(1)) * INTERVAL;
             self.retention.is_zero() || idle as u64 <= self.retention.as_secs()
         };
         for series in self.series.locked().values().filter(is_fresh) {
@@ -107,7 +133,13 @@ impl Telemetry {
             latest.sort_by(f32::total_cmp);
             for (quantile, percent) in [("0.5", 50), ("0.9", 90), ("0.99", 99)] {
                 let value = latest[(latest.len() * percent).div_ceil(100) - 1];
-                add(&name, "summary", "", &[labels.as_slice(), &[("quantile", quantile)]].concat(), (f64::from(value) * 1000.0).round() / 1000.0);
+                add(
+                    &name,
+                    "summary",
+                    "",
+                    &[labels.as_slice(), &[("quantile", quantile)]].concat(),
+                    (f64::from(value) * 1000.0).round() / 1000.0,
+                );
             }
             add(&name, "summary", "_sum", &labels, series.sum);
             add(&name, "summary", "_count", &labels, series.count as f64);
@@ -118,7 +150,8 @@ impl Telemetry {
 
 #[test]
 fn names_match_nomad_autoscaler_and_labels_stay_text() {
-    let telemetry = Telemetry { gauge_host: "web-1.".into(), started: current_interval().into(), ..Telemetry::default() };
+    let telemetry =
+        Telemetry { gauge_host: "web-1.".into(), started: current_interval().into(), ..Telemetry::default() };
     telemetry.count("scale.invoke.success_count", &[("policy_id", "a\"}\nb")]);
     telemetry.time("scale.evaluate_ms", &[], std::time::Duration::from_millis(250));
     let gauges = [Gauge { name: "policy.total_num", labels: vec![], value: 2.0 }];
@@ -132,5 +165,9 @@ fn names_match_nomad_autoscaler_and_labels_stay_text() {
         "nomad_autoscaler_web_1_policy_total_num 2",
     ];
     assert_eq!(values, expected);
-    assert!(telemetry.json(&gauges).contains(r#""Gauges":[{"Name":"nomad-autoscaler.web-1.policy.total_num","Value":2.0,"Labels":{}}]"#));
+    assert!(
+        telemetry
+            .json(&gauges)
+            .contains(r#""Gauges":[{"Name":"nomad-autoscaler.web-1.policy.total_num","Value":2.0,"Labels":{}}]"#)
+    );
 }

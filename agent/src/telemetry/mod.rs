@@ -76,9 +76,22 @@ fn current_interval() -> u32 {
 impl Telemetry {
     pub fn new(config: &Config) -> Self {
         let host_label = config.flag("telemetry.enable_hostname_label").then(hostname);
-        let gauge_host = if config.flag("telemetry.disable_hostname") || host_label.is_some() { String::new() } else { hostname() + "." };
-        let (retention, period) = (config.span("telemetry.prometheus_retention_time"), config.span("telemetry.collection_interval"));
-        Self { sinks: Sink::all(config), gauge_host, host_label, retention, period, started: current_interval().into(), ..Self::default() }
+        let gauge_host = if config.flag("telemetry.disable_hostname") || host_label.is_some() {
+            String::new()
+        } else {
+            hostname() + "."
+        };
+        let (retention, period) =
+            (config.span("telemetry.prometheus_retention_time"), config.span("telemetry.collection_interval"));
+        Self {
+            sinks: Sink::all(config),
+            gauge_host,
+            host_label,
+            retention,
+            period,
+            started: current_interval().into(),
+            ..Self::default()
+        }
     }
 
     pub fn count(&self, name: &'static str, labels: Labels) {
@@ -90,7 +103,10 @@ impl Telemetry {
     }
 
     pub fn policy_error(&self, policy: &Policy, stage: &str) {
-        self.count("tidewright.policy.errors_total", &[("policy", &policy.name), ("policy_id", &policy.id), ("stage", stage)]);
+        self.count(
+            "tidewright.policy.errors_total",
+            &[("policy", &policy.name), ("policy_id", &policy.id), ("stage", stage)],
+        );
     }
 
     /// How long after an evaluation was due its decision was made.
@@ -101,12 +117,17 @@ impl Telemetry {
     /// The worst [`Self::lateness`] of the last two intervals that had any evaluation, in milliseconds.
     pub fn worst_lateness(&self) -> f32 {
         let no_labels: Labels = &[];
-        self.series.locked().get(&self.hasher.hash_one((LATENESS, no_labels))).map_or(0.0, |series| series.tallies[0].max.max(series.tallies[1].max))
+        self.series
+            .locked()
+            .get(&self.hasher.hash_one((LATENESS, no_labels)))
+            .map_or(0.0, |series| series.tallies[0].max.max(series.tallies[1].max))
     }
 
     /// Drops the series of a policy that has stopped.
     pub fn forget(&self, policy_id: &str) {
-        self.series.locked().retain(|_, series| !series.labels.iter().any(|(key, value)| *key == "policy_id" && **value == *policy_id));
+        self.series
+            .locked()
+            .retain(|_, series| !series.labels.iter().any(|(key, value)| *key == "policy_id" && **value == *policy_id));
     }
 
     fn record(&self, name: &'static str, labels: Labels, is_timer: bool, value: f32) {
@@ -123,7 +144,14 @@ impl Telemetry {
             series.tallies = [Tally { interval, min: value, max: value, ..Tally::default() }, series.tallies[0]];
         }
         let tally = &mut series.tallies[0];
-        *tally = Tally { interval, count: tally.count + 1, sum: tally.sum + value, squares: tally.squares + value * value, min: tally.min.min(value), max: tally.max.max(value) };
+        *tally = Tally {
+            interval,
+            count: tally.count + 1,
+            sum: tally.sum + value,
+            squares: tally.squares + value * value,
+            min: tally.min.min(value),
+            max: tally.max.max(value),
+        };
     }
 
     fn full_name(&self, name: &str, is_gauge: bool) -> String {
@@ -137,11 +165,20 @@ impl Telemetry {
         labels.chain(self.host_label.as_deref().map(|host| ("host", host))).collect()
     }
 
-    fn push<'a>(&'a self, name: &str, is_gauge: bool, labels: impl Iterator<Item = (&'static str, &'a str)>, value: f64, unit: &str) {
+    fn push<'a>(
+        &'a self,
+        name: &str,
+        is_gauge: bool,
+        labels: impl Iterator<Item = (&'static str, &'a str)>,
+        value: f64,
+        unit: &str,
+    ) {
         if !self.sinks.is_empty() {
             let labels = self.with_host(labels);
             // DogStatsD gets its host from the Datadog agent.
-            self.sinks.iter().for_each(|sink| sink.send(&self.full_name(name, is_gauge && !sink.has_tags()), &labels, value, unit));
+            self.sinks
+                .iter()
+                .for_each(|sink| sink.send(&self.full_name(name, is_gauge && !sink.has_tags()), &labels, value, unit));
         }
     }
 
@@ -150,7 +187,13 @@ impl Telemetry {
         while !self.sinks.is_empty() {
             tokio::time::sleep(self.period.max(Duration::from_millis(100))).await;
             for gauge in gauges() {
-                self.push(gauge.name, true, gauge.labels.iter().map(|(key, value)| (*key, value.as_str())), gauge.value, "g");
+                self.push(
+                    gauge.name,
+                    true,
+                    gauge.labels.iter().map(|(key, value)| (*key, value.as_str())),
+                    gauge.value,
+                    "g",
+                );
                 tokio::task::consume_budget().await;
             }
         }

@@ -29,12 +29,16 @@ enum Link {
 impl Sink {
     pub fn all(config: &Config) -> Vec<Self> {
         let sink = |key: &str, streamed, tags| {
-            let (address, (lines, queue)) = (config.text(&format!("telemetry.{key}_address"))?.to_string(), mpsc::channel(QUEUE));
+            let (address, (lines, queue)) =
+                (config.text(&format!("telemetry.{key}_address"))?.to_string(), mpsc::channel(QUEUE));
             tokio::spawn(deliver(address, streamed, queue));
             Some(Self { lines, tags })
         };
         let tags = config.list("telemetry.dogstatsd_tags").to_vec();
-        [sink("statsd", false, None), sink("statsite", true, None), sink("dogstatsd", false, Some(tags))].into_iter().flatten().collect()
+        [sink("statsd", false, None), sink("statsite", true, None), sink("dogstatsd", false, Some(tags))]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     pub fn has_tags(&self) -> bool {
@@ -49,9 +53,14 @@ impl Sink {
 fn line(name: &str, labels: &[(&str, &str)], value: f64, unit: &str, tags: Option<&[String]>) -> String {
     let clean = |text: &str| text.replace(|c: char| c.is_whitespace() || c.is_control() || ":|,#@".contains(c), "_");
     let Some(tags) = tags else {
-        return format!("{}{}:{value}|{unit}\n", clean(name), labels.iter().map(|(_, value)| format!(".{}", clean(value))).collect::<String>());
+        return format!(
+            "{}{}:{value}|{unit}\n",
+            clean(name),
+            labels.iter().map(|(_, value)| format!(".{}", clean(value))).collect::<String>()
+        );
     };
-    let tags: Vec<String> = tags.iter().cloned().chain(labels.iter().map(|(key, value)| format!("{key}:{}", clean(value)))).collect();
+    let tags: Vec<String> =
+        tags.iter().cloned().chain(labels.iter().map(|(key, value)| format!("{key}:{}", clean(value)))).collect();
     format!("{}:{value}|{unit}{}{}\n", clean(name), if tags.is_empty() { "" } else { "|#" }, tags.join(","))
 }
 

@@ -90,9 +90,12 @@ impl Recent {
             let changes = self.changes.iter().filter(|(at, _)| between(*at, now) < limit.period).map(|(_, by)| *by);
             let allowed = match limit.amount {
                 Amount::Count(allowed) => allowed,
-                Amount::Percentage(share) => round_up((i64::from(count) - changes.clone().sum::<i64>()) as f64 * share / 100.0).max(1),
+                Amount::Percentage(share) => {
+                    round_up((i64::from(count) - changes.clone().sum::<i64>()) as f64 * share / 100.0).max(1)
+                }
             };
-            let used: u64 = changes.filter(|by| (*by > 0) == (direction == Direction::Out)).map(i64::unsigned_abs).sum();
+            let used: u64 =
+                changes.filter(|by| (*by > 0) == (direction == Direction::Out)).map(i64::unsigned_abs).sum();
             (allowed, u32::try_from(used).unwrap_or(u32::MAX), limit.period)
         };
         let limits = damping.limits.iter().filter(|limit| limit.direction == direction).map(usage);

@@ -49,7 +49,14 @@ pub fn decide(situation: &Situation, memory: &mut Memory) -> Decision {
     let Situation { policy, now, capacity, findings, .. } = *situation;
     let count = capacity.count();
     let votes: Vec<Vote> = findings.iter().map(|finding| finding.vote(&capacity)).collect();
-    let mut draft = Draft { situation, count, wanted: count, deciding: None, failed: false, decision: Decision::empty(policy, now) };
+    let mut draft = Draft {
+        situation,
+        count,
+        wanted: count,
+        deciding: None,
+        failed: false,
+        decision: Decision::empty(policy, now),
+    };
     remember(situation, &votes, memory);
 
     draft.count_votes(&votes);
@@ -72,7 +79,8 @@ pub fn decide(situation: &Situation, memory: &mut Memory) -> Decision {
 
 fn remember(situation: &Situation, votes: &[Vote], memory: &mut Memory) {
     let Situation { now, capacity, .. } = *situation;
-    let blind = votes.contains(&Vote::NoData) && votes.iter().all(|vote| matches!(vote, Vote::NoData | Vote::OffSchedule));
+    let blind =
+        votes.contains(&Vote::NoData) && votes.iter().all(|vote| matches!(vote, Vote::NoData | Vote::OffSchedule));
     memory.no_data_since = blind.then(|| memory.no_data_since.unwrap_or(now));
     memory.starting = match memory.starting {
         _ if capacity.starting == 0 => None,
@@ -121,7 +129,8 @@ impl Draft<'_> {
 
     fn count_votes(&mut self, votes: &[Vote]) {
         let checks = &self.situation.policy.checks;
-        let lacking = |how| checks.iter().zip(votes).position(|(check, vote)| *vote == Vote::NoData && check.on_error == how);
+        let lacking =
+            |how| checks.iter().zip(votes).position(|(check, vote)| *vote == Vote::NoData && check.on_error == how);
         if let Some(index) = lacking(OnError::Fail) {
             let (check, why) = self.name_and_why(index);
             self.deciding = Some(index);
@@ -179,16 +188,20 @@ impl Draft<'_> {
         let Some(direction) = self.direction() else { return };
         let Some(until) = memory.cooldown_end(policy, target, direction).filter(|until| now < until) else { return };
         // The winner may be bound by the cooldown while a more modest check is not.
-        let bypassing = policy.checks.iter().zip(self.situation.findings).enumerate().filter_map(|(index, (check, finding))| {
-            match finding.vote(&self.situation.capacity) {
-                Vote::Count(count) if check.bypass_cooldown && count > self.count => Some((count, index)),
-                _ => None,
-            }
-        });
+        let bypassing =
+            policy.checks.iter().zip(self.situation.findings).enumerate().filter_map(|(index, (check, finding))| {
+                match finding.vote(&self.situation.capacity) {
+                    Vote::Count(count) if check.bypass_cooldown && count > self.count => Some((count, index)),
+                    _ => None,
+                }
+            });
         match bypassing.max().filter(|_| direction == Direction::Out && !policy.dry_run) {
             Some((count, index)) => {
                 self.deciding = Some(index);
-                self.want(count.min(self.wanted), Reason::CooldownBypassed { check: policy.checks[index].name.clone() });
+                self.want(
+                    count.min(self.wanted),
+                    Reason::CooldownBypassed { check: policy.checks[index].name.clone() },
+                );
             }
             None => {
                 self.decision.retry_at = Some(until);
@@ -232,7 +245,11 @@ impl Draft<'_> {
             && self.situation.now < failure.until
         {
             self.decision.retry_at = Some(failure.until);
-            self.hold(Reason::BackingOff { direction: failure.direction, until: failure.until, error: failure.error.clone() });
+            self.hold(Reason::BackingOff {
+                direction: failure.direction,
+                until: failure.until,
+                error: failure.error.clone(),
+            });
         }
     }
 

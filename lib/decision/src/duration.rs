@@ -65,7 +65,8 @@ fn scaled(number: &str, scale: u128) -> Result<u128, Error> {
 /// The shortest text that [`parse`] reads back, to the millisecond.
 pub fn format(duration: Duration) -> String {
     let millis = duration.as_millis();
-    let parts = [(millis / 3_600_000, "h"), (millis / 60_000 % 60, "m"), (millis / 1000 % 60, "s"), (millis % 1000, "ms")];
+    let parts =
+        [(millis / 3_600_000, "h"), (millis / 60_000 % 60, "m"), (millis / 1000 % 60, "s"), (millis % 1000, "ms")];
     let text: String = parts.iter().filter(|(n, _)| *n > 0).map(|(n, unit)| format!("{n}{unit}")).collect();
     if text.is_empty() { "0s".into() } else { text }
 }
@@ -92,7 +93,17 @@ mod tests {
 
     #[test]
     fn reads_what_go_reads() {
-        let millis = [("0", 0), ("-0s", 0), ("90s", 90_000), ("1h30m", 5_400_000), ("30m1h", 5_400_000), ("1.5s", 1500), (".5s", 500), ("+2.m", 120_000), ("5000µs", 5)];
+        let millis = [
+            ("0", 0),
+            ("-0s", 0),
+            ("90s", 90_000),
+            ("1h30m", 5_400_000),
+            ("30m1h", 5_400_000),
+            ("1.5s", 1500),
+            (".5s", 500),
+            ("+2.m", 120_000),
+            ("5000µs", 5),
+        ];
         for (text, expected) in millis {
             assert_eq!(parse(text), Ok(Duration::from_millis(expected)), "{text}");
         }

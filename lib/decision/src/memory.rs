@@ -87,7 +87,9 @@ impl Memory {
         let in_a_row = self.failure.as_ref().map_or(0, |failure| failure.in_a_row.saturating_add(1));
         let wait = match direction {
             Direction::In => policy.cooldown,
-            Direction::Out => Duration::from_secs(1 << in_a_row.min(6)).mul_f64(1.0 + jitter.clamp(0.0, 1.0) / 2.0).min(Duration::from_secs(60)),
+            Direction::Out => Duration::from_secs(1 << in_a_row.min(6))
+                .mul_f64(1.0 + jitter.clamp(0.0, 1.0) / 2.0)
+                .min(Duration::from_secs(60)),
         };
         self.failure = Some(Failure { direction, until: after(now, wait), error, in_a_row });
     }
@@ -98,9 +100,15 @@ impl Memory {
     }
 
     /// The end of the cooldown that applies to a move in `direction`.
-    pub(crate) fn cooldown_end(&self, policy: &Policy, target: &TargetMemory, direction: Direction) -> Option<Timestamp> {
+    pub(crate) fn cooldown_end(
+        &self,
+        policy: &Policy,
+        target: &TargetMemory,
+        direction: Direction,
+    ) -> Option<Timestamp> {
         let end = |start: Option<Timestamp>, length| start.map(|start| after(start, length));
-        let own = end(self.cooldowns.scaled_out, policy.cooldown_on_scale_up).max(end(self.cooldowns.scaled_in, policy.cooldown));
+        let own = end(self.cooldowns.scaled_out, policy.cooldown_on_scale_up)
+            .max(end(self.cooldowns.scaled_in, policy.cooldown));
         match direction {
             Direction::Out => own,
             Direction::In => own.max(end(target.delays_scale_in.max(self.cooldowns.scaled_out), policy.cooldown)),

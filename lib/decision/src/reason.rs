@@ -8,42 +8,137 @@ use crate::{Direction, duration};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {
-    OffSchedule { next: Option<Timestamp> },
-    Paused { direction: Direction, until: Option<Timestamp> },
-    StatusFailed { error: String },
-    NotReady { why: String },
+    OffSchedule {
+        next: Option<Timestamp>,
+    },
+    Paused {
+        direction: Direction,
+        until: Option<Timestamp>,
+    },
+    StatusFailed {
+        error: String,
+    },
+    NotReady {
+        why: String,
+    },
     /// Nothing asks for a change.
-    Steady { check: String, why: String },
-    Wants { check: String, count: u32, why: String },
+    Steady {
+        check: String,
+        why: String,
+    },
+    Wants {
+        check: String,
+        count: u32,
+        why: String,
+    },
     /// Another check asks for less.
-    OtherCheckHolds { check: String, count: u32, unit: &'static str, why: String },
-    NoData { check: String, why: String },
-    CheckFailed { check: String, why: String },
+    OtherCheckHolds {
+        check: String,
+        count: u32,
+        unit: &'static str,
+        why: String,
+    },
+    NoData {
+        check: String,
+        why: String,
+    },
+    CheckFailed {
+        check: String,
+        why: String,
+    },
     NoCheckOnSchedule,
-    AlreadyOrdered { check: String, wants: u32, serving: u32, starting: u32 },
-    RetiringCounted { check: String, wants: u32, retiring: u32 },
-    Starting { starting: u32, until: Timestamp },
-    KeepsServing { serving: u32, starting: u32 },
-    Cooldown { direction: Direction, until: Timestamp },
-    CooldownBypassed { check: String },
-    BackingOff { direction: Direction, until: Timestamp, error: String },
-    CappedByMax { max: u32, wants: u32 },
-    CappedByMin { min: u32, wants: u32 },
-    BelowMin { min: u32, count: u32 },
-    AboveMax { max: u32, count: u32 },
-    ScheduledLimits { name: String, min: u32, max: u32 },
-    Stabilized { direction: Direction, window: Duration, safest: u32 },
-    WindowFilling { window: Duration, until: Timestamp },
-    RateLimited { direction: Direction, allowed: u32, used: u32, period: Duration },
-    Fallback { count: u32, after: Duration },
+    AlreadyOrdered {
+        check: String,
+        wants: u32,
+        serving: u32,
+        starting: u32,
+    },
+    RetiringCounted {
+        check: String,
+        wants: u32,
+        retiring: u32,
+    },
+    Starting {
+        starting: u32,
+        until: Timestamp,
+    },
+    KeepsServing {
+        serving: u32,
+        starting: u32,
+    },
+    Cooldown {
+        direction: Direction,
+        until: Timestamp,
+    },
+    CooldownBypassed {
+        check: String,
+    },
+    BackingOff {
+        direction: Direction,
+        until: Timestamp,
+        error: String,
+    },
+    CappedByMax {
+        max: u32,
+        wants: u32,
+    },
+    CappedByMin {
+        min: u32,
+        wants: u32,
+    },
+    BelowMin {
+        min: u32,
+        count: u32,
+    },
+    AboveMax {
+        max: u32,
+        count: u32,
+    },
+    ScheduledLimits {
+        name: String,
+        min: u32,
+        max: u32,
+    },
+    Stabilized {
+        direction: Direction,
+        window: Duration,
+        safest: u32,
+    },
+    WindowFilling {
+        window: Duration,
+        until: Timestamp,
+    },
+    RateLimited {
+        direction: Direction,
+        allowed: u32,
+        used: u32,
+        period: Duration,
+    },
+    Fallback {
+        count: u32,
+        after: Duration,
+    },
     DryRun,
-    TargetBusy { policy: String, since: Timestamp },
-    Acting { since: Timestamp },
-    NoWorker { workers: usize },
+    TargetBusy {
+        policy: String,
+        since: Timestamp,
+    },
+    Acting {
+        since: Timestamp,
+    },
+    NoWorker {
+        workers: usize,
+    },
     /// In the target's words: a deployment, no safe node, a count that changed.
-    Declined { why: String },
-    ScaleFailed { error: String },
-    Warning { text: String },
+    Declined {
+        why: String,
+    },
+    ScaleFailed {
+        error: String,
+    },
+    Warning {
+        text: String,
+    },
 }
 
 impl Reason {
@@ -88,7 +183,10 @@ impl Reason {
 
     /// Whether an evaluation that ends for this reason has failed.
     pub fn is_error(&self) -> bool {
-        matches!(self, Self::StatusFailed { .. } | Self::CheckFailed { .. } | Self::BackingOff { .. } | Self::ScaleFailed { .. })
+        matches!(
+            self,
+            Self::StatusFailed { .. } | Self::CheckFailed { .. } | Self::BackingOff { .. } | Self::ScaleFailed { .. }
+        )
     }
 }
 
@@ -107,8 +205,12 @@ impl fmt::Display for Reason {
         match self {
             Self::OffSchedule { next: Some(next) } => write!(f, "Outside its schedule until {next:.0}."),
             Self::OffSchedule { next: None } => write!(f, "Outside its schedule."),
-            Self::Paused { direction, until: Some(until) } => write!(f, "Not scaling {}: paused until {until:.0}.", direction.word()),
-            Self::Paused { direction, until: None } => write!(f, "Not scaling {}: paused until resumed.", direction.word()),
+            Self::Paused { direction, until: Some(until) } => {
+                write!(f, "Not scaling {}: paused until {until:.0}.", direction.word())
+            }
+            Self::Paused { direction, until: None } => {
+                write!(f, "Not scaling {}: paused until resumed.", direction.word())
+            }
             Self::StatusFailed { error } => write!(f, "The target gave no count: {}.", clause(error)),
             Self::NotReady { why } if why.is_empty() => write!(f, "The target is not ready."),
             Self::NotReady { why } => write!(f, "The target is not ready: {}.", clause(why)),
@@ -119,38 +221,77 @@ impl fmt::Display for Reason {
                 write!(f, "Not scaling in: {check} needs {count} {unit}{plural}{}.", aside(why))
             }
             Self::NoData { check, why } => write!(f, "Not scaling in: {check} has no data{}.", aside(why)),
-            Self::CheckFailed { check, why } => write!(f, "Not scaling: {check} has no data{} and on_error is \"fail\".", aside(why)),
+            Self::CheckFailed { check, why } => {
+                write!(f, "Not scaling: {check} has no data{} and on_error is \"fail\".", aside(why))
+            }
             Self::NoCheckOnSchedule => write!(f, "No change: every check is outside its schedule."),
             Self::AlreadyOrdered { check, wants, serving, starting } => {
-                write!(f, "Not scaling out: {check} wants {wants}, and there are {serving} serving and {starting} starting.")
+                write!(
+                    f,
+                    "Not scaling out: {check} wants {wants}, and there are {serving} serving and {starting} starting."
+                )
             }
             Self::RetiringCounted { check, wants, retiring } => {
-                write!(f, "Not scaling in further: {check} wants {wants}, but not once the {retiring} retiring are counted.")
+                write!(
+                    f,
+                    "Not scaling in further: {check} wants {wants}, but not once the {retiring} retiring are counted."
+                )
             }
-            Self::Starting { starting, until } => write!(f, "Not scaling in: {starting} still starting; waiting until {until:.0} at most."),
-            Self::KeepsServing { serving, starting } => write!(f, "Keeping {serving} serving, since the {starting} starting may never serve."),
-            Self::Cooldown { direction, until } => write!(f, "Not scaling {}: cooling down until {until:.0}.", direction.word()),
+            Self::Starting { starting, until } => {
+                write!(f, "Not scaling in: {starting} still starting; waiting until {until:.0} at most.")
+            }
+            Self::KeepsServing { serving, starting } => {
+                write!(f, "Keeping {serving} serving, since the {starting} starting may never serve.")
+            }
+            Self::Cooldown { direction, until } => {
+                write!(f, "Not scaling {}: cooling down until {until:.0}.", direction.word())
+            }
             Self::CooldownBypassed { check } => write!(f, "{check} bypasses the cooldown."),
             Self::BackingOff { direction, until, error } => {
-                write!(f, "Not scaling {} before {until:.0}, since the last try failed: {}.", direction.word(), clause(error))
+                write!(
+                    f,
+                    "Not scaling {} before {until:.0}, since the last try failed: {}.",
+                    direction.word(),
+                    clause(error)
+                )
             }
             Self::CappedByMax { max, wants } => write!(f, "Held to max {max}, although {wants} are wanted."),
             Self::CappedByMin { min, wants } => write!(f, "Held to min {min}, although {wants} would do."),
             Self::BelowMin { min, count } => write!(f, "The count of {count} is below min {min}."),
             Self::AboveMax { max, count } => write!(f, "The count of {count} is above max {max}."),
-            Self::ScheduledLimits { name, min, max } => write!(f, "The scheduled limits {name} apply: min {min}, max {max}."),
+            Self::ScheduledLimits { name, min, max } => {
+                write!(f, "The scheduled limits {name} apply: min {min}, max {max}.")
+            }
             Self::Stabilized { direction, window, safest } => {
-                write!(f, "Scale-{} is stabilized: the safest recommendation of the last {} is {safest}.", direction.word(), span(window))
+                write!(
+                    f,
+                    "Scale-{} is stabilized: the safest recommendation of the last {} is {safest}.",
+                    direction.word(),
+                    span(window)
+                )
             }
-            Self::WindowFilling { window, until } => write!(f, "Not scaling in: the {} stabilization window fills at {until:.0}.", span(window)),
+            Self::WindowFilling { window, until } => {
+                write!(f, "Not scaling in: the {} stabilization window fills at {until:.0}.", span(window))
+            }
             Self::RateLimited { direction, allowed, used, period } => {
-                write!(f, "Scale-{} is limited to {allowed} in {}, of which {used} are used.", direction.word(), span(period))
+                write!(
+                    f,
+                    "Scale-{} is limited to {allowed} in {}, of which {used} are used.",
+                    direction.word(),
+                    span(period)
+                )
             }
-            Self::Fallback { count, after } => write!(f, "Falling back to {count}: no check has had data for {}.", span(after)),
+            Self::Fallback { count, after } => {
+                write!(f, "Falling back to {count}: no check has had data for {}.", span(after))
+            }
             Self::DryRun => write!(f, "Dry run: nothing is changed."),
-            Self::TargetBusy { policy, since } => write!(f, "Waiting: {policy} has been scaling this target since {since:.0}."),
+            Self::TargetBusy { policy, since } => {
+                write!(f, "Waiting: {policy} has been scaling this target since {since:.0}.")
+            }
             Self::Acting { since } => write!(f, "Waiting for the target to finish, since {since:.0}."),
-            Self::NoWorker { workers } => write!(f, "Waiting: none of the {workers} workers for this type of policy is free."),
+            Self::NoWorker { workers } => {
+                write!(f, "Waiting: none of the {workers} workers for this type of policy is free.")
+            }
             Self::Declined { why } => write!(f, "The target declined: {}.", clause(why)),
             Self::ScaleFailed { error } => write!(f, "Scaling failed: {}.", clause(error)),
             Self::Warning { text } => write!(f, "Warning: {}.", clause(text)),

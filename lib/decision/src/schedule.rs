@@ -66,7 +66,11 @@ impl Schedule {
 
     /// When the next window opens.
     pub fn next_start(&self, now: Timestamp) -> Option<Timestamp> {
-        self.start.0.find_next_occurrence(&now.to_zoned_datetime(self.zone.clone()), false).ok().map(|time| time.timestamp())
+        self.start
+            .0
+            .find_next_occurrence(&now.to_zoned_datetime(self.zone.clone()), false)
+            .ok()
+            .map(|time| time.timestamp())
     }
 }
 
@@ -76,14 +80,18 @@ mod tests {
 
     fn open(start: &str, end: &str, zone: &str, now: &str) -> bool {
         let end = crate::duration::parse(end).map_or_else(|_| End::At(end.parse().unwrap()), End::After);
-        Schedule { start: start.parse().unwrap(), end, zone: TimeZone::get(zone).unwrap() }.is_open(now.parse().unwrap())
+        Schedule { start: start.parse().unwrap(), end, zone: TimeZone::get(zone).unwrap() }
+            .is_open(now.parse().unwrap())
     }
 
     #[test]
     fn a_window_includes_its_start_and_not_its_end() {
         for end in ["0 18 * * *", "11h"] {
             let at = |time: &str| open("0 7 * * 1-5", end, "UTC", &format!("2026-03-04T{time}Z"));
-            assert_eq!(["06:59:59", "07:00:00", "07:00:00.5", "17:59:59", "18:00:00"].map(at), [false, true, true, true, false]);
+            assert_eq!(
+                ["06:59:59", "07:00:00", "07:00:00.5", "17:59:59", "18:00:00"].map(at),
+                [false, true, true, true, false]
+            );
         }
     }
 

@@ -66,7 +66,8 @@ impl Finding {
 pub(crate) fn winner(checks: &[Check], votes: &[Vote], count: u32) -> Option<(usize, u32)> {
     let ballots = || checks.iter().zip(votes);
     let yields = |check: &Check| {
-        !check.group.is_empty() && ballots().any(|(other, vote)| other.group == check.group && matches!(vote, Vote::Count(_)))
+        !check.group.is_empty()
+            && ballots().any(|(other, vote)| other.group == check.group && matches!(vote, Vote::Count(_)))
     };
     let stands_for = |check: &Check, vote: &Vote| match vote {
         Vote::Count(wanted) => Some(*wanted),

@@ -66,13 +66,28 @@ impl Bench {
             dry_run: false,
         };
         let capacity = Capacity { serving: 10, ..Capacity::default() };
-        Self { policy, capacity, memory: Memory::default(), target: TargetMemory::default(), shared: None, pauses: vec![] }
+        Self {
+            policy,
+            capacity,
+            memory: Memory::default(),
+            target: TargetMemory::default(),
+            shared: None,
+            pauses: vec![],
+        }
     }
 
     fn decide(&mut self, time: i64, findings: &[Finding]) -> Decision {
         let (policy, now) = (&self.policy, at(time));
         let shared_bounds = self.shared.unwrap_or(policy.bounds_at(now));
-        let situation = Situation { policy, now, capacity: self.capacity, findings, shared_bounds, target: self.target, pauses: &self.pauses };
+        let situation = Situation {
+            policy,
+            now,
+            capacity: self.capacity,
+            findings,
+            shared_bounds,
+            target: self.target,
+            pauses: &self.pauses,
+        };
         decide(&situation, &mut self.memory)
     }
 
@@ -161,7 +176,13 @@ fn starting_capacity_is_not_ordered_twice_and_holds_scale_in_for_15_minutes() {
 
 #[test]
 fn retiring_nodes_stop_a_ratchet() {
-    let asked_again = |second| Finding::Answered { value: None, answer: Down(7), with_retiring: Some(second), why: String::new(), notes: vec![] };
+    let asked_again = |second| Finding::Answered {
+        value: None,
+        answer: Down(7),
+        with_retiring: Some(second),
+        why: String::new(),
+        notes: vec![],
+    };
     let mut bench = Bench::new(1);
     bench.capacity.retiring = 4;
     bench.expect(0, &[asked_again(Down(10))], 10, "retiring_counted");
@@ -250,7 +271,8 @@ fn scale_out_takes_the_lowest_of_its_window() {
 fn rate_limits_count_what_the_period_has_used() {
     let mut bench = Bench::new(1);
     let limit = |direction, amount| RateLimit { direction, amount, period: secs(600) };
-    bench.policy.damping.limits = vec![limit(Direction::Out, Amount::Percentage(50.0)), limit(Direction::In, Amount::Count(2))];
+    bench.policy.damping.limits =
+        vec![limit(Direction::Out, Amount::Percentage(50.0)), limit(Direction::In, Amount::Count(2))];
     bench.expect(0, &[says(Down(1))], 8, "rate_limited");
     bench.act(0, 13);
     bench.expect(100, &[says(Up(20))], 15, "rate_limited");
@@ -274,8 +296,13 @@ fn a_fallback_only_raises_and_only_when_every_check_is_blind() {
 #[test]
 fn scheduled_limits_replace_the_usual_ones() {
     let mut bench = Bench::new(1);
-    let schedule = Schedule { start: "0 2 * * *".parse().unwrap(), end: End::After(secs(3600)), zone: TimeZone::get("Europe/Paris").unwrap() };
-    bench.policy.scheduled_limits = vec![ScheduledLimits { name: "rush".into(), bounds: Bounds::new(25, 40).unwrap(), schedule }];
+    let schedule = Schedule {
+        start: "0 2 * * *".parse().unwrap(),
+        end: End::After(secs(3600)),
+        zone: TimeZone::get("Europe/Paris").unwrap(),
+    };
+    bench.policy.scheduled_limits =
+        vec![ScheduledLimits { name: "rush".into(), bounds: Bounds::new(25, 40).unwrap(), schedule }];
     bench.expect(3599, &[says(Hold)], 10, "steady");
     assert!(bench.expect(3600, &[says(Hold)], 25, "below_min").reason_codes.contains(&"scheduled_limits".into()));
 }
@@ -283,7 +310,8 @@ fn scheduled_limits_replace_the_usual_ones() {
 #[test]
 fn each_reason_reads_as_a_sentence() {
     use Reason::*;
-    let (check, why, direction, until) = (|| "memory".to_string(), || "2 x 36.6 / 70 = 1.05, rounded up".to_string(), Direction::In, at(90));
+    let (check, why, direction, until) =
+        (|| "memory".to_string(), || "2 x 36.6 / 70 = 1.05, rounded up".to_string(), Direction::In, at(90));
     let reasons = [
         OffSchedule { next: Some(until) },
         Paused { direction, until: Some(until) },
@@ -326,7 +354,13 @@ fn each_reason_reads_as_a_sentence() {
 }
 
 fn any_finding() -> impl Strategy<Value = Finding> {
-    prop_oneof![Just(no_data()), Just(Finding::OffSchedule), Just(says(Hold)), (0..40u32).prop_map(|n| says(Up(n))), (0..40u32).prop_map(|n| says(Down(n)))]
+    prop_oneof![
+        Just(no_data()),
+        Just(Finding::OffSchedule),
+        Just(says(Hold)),
+        (0..40u32).prop_map(|n| says(Up(n))),
+        (0..40u32).prop_map(|n| says(Down(n)))
+    ]
 }
 
 proptest! {

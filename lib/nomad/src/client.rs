@@ -7,7 +7,10 @@ use serde::{Serialize, de::DeserializeOwned};
 use tidewright_sdk::{Config, causes};
 use tokio::sync::Semaphore;
 
-use crate::{Events, connect::{Connection, connect}};
+use crate::{
+    Events,
+    connect::{Connection, connect},
+};
 
 /// Nomad refuses an address's 101st connection, and other programs share that allowance.
 pub(crate) const CONNECTIONS: usize = 4;
@@ -68,7 +71,12 @@ impl Client {
         }
     }
 
-    pub async fn put<T: DeserializeOwned>(&self, path: &[&str], query: Query<'_>, body: &impl Serialize) -> Result<T, Error> {
+    pub async fn put<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: Query<'_>,
+        body: &impl Serialize,
+    ) -> Result<T, Error> {
         Ok(self.call(self.request(Method::PUT, path, query).json(body), path).await?.value)
     }
 
@@ -89,7 +97,13 @@ impl Client {
     }
 
     /// A blocking query. It takes a connection of its own, so a process makes few at a time.
-    pub async fn wait<T: DeserializeOwned>(&self, path: &[&str], query: Query<'_>, index: u64, wait: Duration) -> Result<Indexed<T>, Error> {
+    pub async fn wait<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: Query<'_>,
+        index: u64,
+        wait: Duration,
+    ) -> Result<Indexed<T>, Error> {
         let blocking = [("index", index.to_string()), ("wait", format!("{}ms", wait.as_millis()))];
         // Nomad adds up to a sixteenth.
         let request = self.request(Method::GET, path, query).query(&blocking).timeout(wait + wait / 16 + TIMEOUT);
@@ -125,7 +139,9 @@ impl Client {
             let _slot = self.0.1.acquire().await;
             decode(send(request, path).await?, path).await
         };
-        tokio::time::timeout(TIMEOUT, call).await.unwrap_or_else(|_| Err(Error::Unreachable(format!("no answer to {} in 10s", name(path)))))
+        tokio::time::timeout(TIMEOUT, call)
+            .await
+            .unwrap_or_else(|_| Err(Error::Unreachable(format!("no answer to {} in 10s", name(path)))))
     }
 }
 
@@ -139,23 +155,29 @@ async fn send(request: RequestBuilder, path: &[&str]) -> Result<Response, Error>
     if status.is_success() {
         return Ok(reply);
     }
-    let (call, text): (_, String) = (name(path), reply.text().await.unwrap_or_default().trim().chars().take(300).collect());
+    let (call, text): (_, String) =
+        (name(path), reply.text().await.unwrap_or_default().trim().chars().take(300).collect());
     // The event stream denies with 500.
     if status == 403 || text.ends_with("Permission denied") || text.ends_with("ACL token not found") {
         return Err(Error::Denied { call, text });
     }
     // Some versions look the caller of a drain up as an ACL token.
     if text.contains("error looking up ACL token") {
-        return Err(Error::Denied { call, text: "this Nomad takes no workload identity for that call, so use an ACL token".into() });
+        return Err(Error::Denied {
+            call,
+            text: "this Nomad takes no workload identity for that call, so use an ACL token".into(),
+        });
     }
     Err(Error::Refused { call, status: status.as_u16(), text })
 }
 
 async fn decode<T: DeserializeOwned>(reply: Response, path: &[&str]) -> Result<Indexed<T>, Error> {
-    let header = |name| reply.headers().get(name).and_then(|value| value.to_str().ok()).filter(|value| !value.is_empty());
+    let header =
+        |name| reply.headers().get(name).and_then(|value| value.to_str().ok()).filter(|value| !value.is_empty());
     let index = header("x-nomad-index").and_then(|index| index.parse().ok()).unwrap_or(0);
     let next_page = header("x-nomad-nexttoken").map(String::from);
     let body = reply.bytes().await.map_err(Error::transport)?;
-    let value = serde_json::from_slice(&body).map_err(|error| Error::Unreadable { call: name(path), why: error.to_string() })?;
+    let value = serde_json::from_slice(&body)
+        .map_err(|error| Error::Unreadable { call: name(path), why: error.to_string() })?;
     Ok(Indexed { value, index, next_page })
 }

@@ -73,7 +73,9 @@ impl Cluster {
 
     /// Whether [`Self::put_alloc`] could tell the type of this allocation's job.
     pub(crate) fn knows_kind_of(&self, alloc: &Alloc) -> bool {
-        alloc.status == ClientStatus::Ended || self.jobs.contains_key(&alloc.group.job) || self.by_job.contains_key(&alloc.group.job)
+        alloc.status == ClientStatus::Ended
+            || self.jobs.contains_key(&alloc.group.job)
+            || self.by_job.contains_key(&alloc.group.job)
     }
 
     pub fn put_alloc(&mut self, mut alloc: Alloc) {
@@ -91,7 +93,8 @@ impl Cluster {
         }
         alloc.kind = self.job(&group.job).map(|job| job.kind).or(alloc.kind);
 
-        let (neighbours, siblings) = (self.by_node.entry(alloc.node.clone()).or_default(), self.by_job.entry(group.job.clone()).or_default());
+        let (neighbours, siblings) =
+            (self.by_node.entry(alloc.node.clone()).or_default(), self.by_job.entry(group.job.clone()).or_default());
         if siblings.remove(&alloc.id).is_some() {
             neighbours.retain(|other| other.id != alloc.id);
         }
@@ -110,9 +113,11 @@ impl Cluster {
         *self = Self { nodes: std::mem::take(&mut self.nodes), ..Self::default() };
         allocs.into_iter().for_each(|alloc| self.put_alloc(alloc));
         blocked.into_iter().for_each(|evaluation| self.put_evaluation(evaluation));
-        let waiting: HashMap<_, _> = self.blocked().map(|evaluation| (&evaluation.job, evaluation.job_modify_index)).collect();
+        let waiting: HashMap<_, _> =
+            self.blocked().map(|evaluation| (&evaluation.job, evaluation.job_modify_index)).collect();
         jobs.retain(|id, job| {
-            let (newest, waiting) = (self.allocs_of_job(id).map(|alloc| alloc.job_version).max(), waiting.get(id).copied());
+            let (newest, waiting) =
+                (self.allocs_of_job(id).map(|alloc| alloc.job_version).max(), waiting.get(id).copied());
             newest.or(waiting).is_some() && newest <= Some(job.version) && waiting <= Some(job.job_modify_index)
         });
         self.jobs = jobs;
@@ -127,8 +132,16 @@ mod tests {
     #[test]
     fn an_allocation_follows_its_newest_state_and_leaves_when_it_ends() {
         let mut cluster = Cluster::default();
-        let alloc = |modify_index, status, kind| Alloc { id: "a".into(), node: "n".into(), modify_index, status, kind, ..Alloc::default() };
-        let seen = |cluster: &Cluster| cluster.allocs_on("n").map(|alloc| (alloc.status, alloc.kind)).collect::<Vec<_>>();
+        let alloc = |modify_index, status, kind| Alloc {
+            id: "a".into(),
+            node: "n".into(),
+            modify_index,
+            status,
+            kind,
+            ..Alloc::default()
+        };
+        let seen =
+            |cluster: &Cluster| cluster.allocs_on("n").map(|alloc| (alloc.status, alloc.kind)).collect::<Vec<_>>();
         cluster.put_alloc(alloc(5, ClientStatus::Pending, Some(JobKind::Batch)));
         cluster.put_alloc(alloc(7, ClientStatus::Running, None));
         cluster.put_alloc(alloc(6, ClientStatus::Ended, None));

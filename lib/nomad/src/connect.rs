@@ -11,9 +11,24 @@ use tidewright_sdk::{Config, Error, Key, KeyType, Result};
 
 /// The keys that every plugin inherits from the agent's `nomad` block.
 pub fn keys() -> impl Iterator<Item = Key> {
-    let texts = ["address", "region", "namespace", "token", "http-auth", "ca-cert", "ca-path", "client-cert", "client-key", "tls-server-name"];
+    let texts = [
+        "address",
+        "region",
+        "namespace",
+        "token",
+        "http-auth",
+        "ca-cert",
+        "ca-path",
+        "client-cert",
+        "client-key",
+        "tls-server-name",
+    ];
     let typed = [("skip-verify", KeyType::Bool), ("block-query-wait-time", KeyType::Duration)];
-    texts.map(|name| (name, KeyType::Text)).into_iter().chain(typed).map(|(name, kind)| Key::plugin(&format!("nomad_{name}"), kind))
+    texts
+        .map(|name| (name, KeyType::Text))
+        .into_iter()
+        .chain(typed)
+        .map(|(name, kind)| Key::plugin(&format!("nomad_{name}"), kind))
 }
 
 pub struct Connection {
@@ -41,14 +56,17 @@ pub fn connect(config: &Config) -> Result<Connection> {
     builder = if base.scheme() == "https" { with_tls(builder, config, &mut base)? } else { builder.tls_certs_only([]) };
     // Credentials in the address win; the HTTP library sends those itself.
     let pair = config.text("nomad_http-auth").filter(|_| base.username().is_empty());
-    let basic_auth = pair.map(|pair| pair.split_once(':').unwrap_or((pair, ""))).map(|(user, password)| (user.into(), password.into()));
+    let basic_auth = pair
+        .map(|pair| pair.split_once(':').unwrap_or((pair, "")))
+        .map(|(user, password)| (user.into(), password.into()));
     Ok(Connection { http: builder.build()?, base, region: config.text("nomad_region").map(Into::into), basic_auth })
 }
 
 fn token_header(config: &Config) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     if let Some(token) = config.text("nomad_token") {
-        let mut value = HeaderValue::try_from(token.trim()).map_err(|_| Error::failed("the Nomad token holds a character that no token has"))?;
+        let mut value = HeaderValue::try_from(token.trim())
+            .map_err(|_| Error::failed("the Nomad token holds a character that no token has"))?;
         value.set_sensitive(true);
         headers.insert("x-nomad-token", value);
     }
@@ -60,7 +78,8 @@ fn with_tls(mut builder: ClientBuilder, config: &Config, base: &mut Url) -> Resu
     let root_files: Option<Vec<PathBuf>> = match (config.text("nomad_ca-cert"), config.text("nomad_ca-path")) {
         (Some(file), _) => Some(vec![file.into()]),
         (None, Some(folder)) => {
-            let entries = std::fs::read_dir(folder).map_err(|error| Error::failed(format!("cannot read {folder}: {error}")))?;
+            let entries =
+                std::fs::read_dir(folder).map_err(|error| Error::failed(format!("cannot read {folder}: {error}")))?;
             Some(entries.flatten().map(|entry| entry.path()).filter(|path| path.is_file()).collect())
         }
         (None, None) => None,
@@ -78,7 +97,8 @@ fn with_tls(mut builder: ClientBuilder, config: &Config, base: &mut Url) -> Resu
     match (config.text("nomad_client-cert"), config.text("nomad_client-key")) {
         (Some(cert), Some(key)) => {
             let pem = [read(cert.as_ref())?, read(key.as_ref())?].join(&b'\n');
-            let identity = Identity::from_pem(&pem).map_err(|_| Error::failed(format!("{cert} and {key} are not a PEM certificate and its key")))?;
+            let identity = Identity::from_pem(&pem)
+                .map_err(|_| Error::failed(format!("{cert} and {key} are not a PEM certificate and its key")))?;
             builder = builder.identity(identity);
         }
         (None, None) => {}

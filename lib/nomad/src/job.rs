@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::Deserialize;
 
-use crate::{Device, Resources, or_default, resources::{self, Lifecycle, Network}};
+use crate::{
+    Device, Resources, or_default,
+    resources::{self, Lifecycle, Network},
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId {
@@ -183,15 +186,26 @@ impl From<RawGroup> for Group {
         });
         Self {
             // Each task gets cores of its own, whenever it runs.
-            ask: Resources { disk: raw.ephemeral_disk.size, cores: asks().map(|ask| ask.cores).sum(), ..resources::peak(amounts) },
+            ask: Resources {
+                disk: raw.ephemeral_disk.size,
+                cores: asks().map(|ask| ask.cores).sum(),
+                ..resources::peak(amounts)
+            },
             static_ports: resources::numbers(ports()),
-            network_mode: raw.networks.first().map(|network| if network.mode.is_empty() { "host".into() } else { network.mode.clone() }),
+            network_mode: raw
+                .networks
+                .first()
+                .map(|network| if network.mode.is_empty() { "host".into() } else { network.mode.clone() }),
             host_networks: ports().map(|port| port.host_network.clone()).filter(|name| !name.is_empty()).collect(),
             devices: devices().map(|ask| Device { name: ask.name.clone(), count: ask.count }).collect(),
             has_device_constraints: devices().any(|ask| !ask.constraints.is_empty()),
             wants_numa: asks().any(|ask| ask.numa.affinity == "require"),
             drivers: raw.tasks.iter().map(|task| task.driver.clone()).collect(),
-            constraints: raw.constraints.into_iter().chain(raw.tasks.into_iter().flat_map(|task| task.constraints)).collect(),
+            constraints: raw
+                .constraints
+                .into_iter()
+                .chain(raw.tasks.into_iter().flat_map(|task| task.constraints))
+                .collect(),
             volumes: raw.volumes.into_values().collect(),
             name: raw.name,
             count: raw.count,
@@ -212,6 +226,9 @@ mod tests {
                 {"Resources":{"CPU":10,"MemoryMB":20},"Lifecycle":{"Hook":"prestart","Sidecar":true}}]}"#,
         )
         .unwrap();
-        assert_eq!((group.ask, group.static_ports), (Resources { cpu: 410, memory: 520, disk: 300, cores: 0 }, vec![80]));
+        assert_eq!(
+            (group.ask, group.static_ports),
+            (Resources { cpu: 410, memory: 520, disk: 300, cores: 0 }, vec![80])
+        );
     }
 }

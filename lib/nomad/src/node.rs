@@ -207,7 +207,12 @@ struct RawReserved {
 pub(crate) struct Amounts {
     pub cpu_shares: i64,
     total_cpu_cores: u64,
-    #[serde(alias = "ReservableCpuCores", alias = "ReservedCpuCores", alias = "ReservedCores", deserialize_with = "or_default")]
+    #[serde(
+        alias = "ReservableCpuCores",
+        alias = "ReservedCpuCores",
+        alias = "ReservedCores",
+        deserialize_with = "or_default"
+    )]
     cores: Vec<IgnoredAny>,
     #[serde(rename = "MemoryMB")]
     memory_mb: i64,
@@ -218,7 +223,12 @@ pub(crate) struct Amounts {
 impl Amounts {
     pub fn resources(&self) -> Resources {
         let amount = |signed: i64| signed.try_into().unwrap_or(0);
-        Resources { cpu: amount(self.cpu_shares), memory: amount(self.memory_mb), disk: amount(self.disk_mb), cores: self.cores.len() as u64 }
+        Resources {
+            cpu: amount(self.cpu_shares),
+            memory: amount(self.memory_mb),
+            disk: amount(self.disk_mb),
+            cores: self.cores.len() as u64,
+        }
     }
 }
 
@@ -300,14 +310,23 @@ impl From<Raw> for Node {
         let (has, reserved) = (&raw.node_resources, &raw.reserved_resources);
         let total = |parts: [&Amounts; 3]| parts.into_iter().map(Amounts::resources).sum::<Resources>();
         let addresses = || has.node_networks.iter().flat_map(|interface| &interface.addresses);
-        let port_lists = addresses().map(|address| &address.reserved_ports).chain([&reserved.networks.reserved_host_ports]);
+        let port_lists =
+            addresses().map(|address| &address.reserved_ports).chain([&reserved.networks.reserved_host_ports]);
         let works = |health: &Option<Health>| health.as_ref().is_some_and(|health| health.detected && health.healthy);
         Self {
-            capacity: total([&has.cpu, &has.memory, &has.disk]).less(total([&reserved.cpu, &reserved.memory, &reserved.disk])),
+            capacity: total([&has.cpu, &has.memory, &has.disk]).less(total([
+                &reserved.cpu,
+                &reserved.memory,
+                &reserved.disk,
+            ])),
             mhz_per_core: has.cpu.resources().cpu.checked_div(has.cpu.total_cpu_cores).unwrap_or(0),
             reserved_ports: port_lists.flat_map(|list| port_ranges(list)).collect(),
             devices: has.devices.iter().map(RawDevice::device).collect(),
-            network_modes: has.networks.iter().map(|network| if network.mode.is_empty() { "host".into() } else { network.mode.clone() }).collect(),
+            network_modes: has
+                .networks
+                .iter()
+                .map(|network| if network.mode.is_empty() { "host".into() } else { network.mode.clone() })
+                .collect(),
             host_networks: addresses().map(|address| address.alias.clone()).collect(),
             drivers: raw.drivers.into_iter().filter(|(_, health)| works(health)).map(|(name, _)| name).collect(),
             host_volumes: raw.host_volumes.into_iter().map(|(name, volume)| (name, volume.read_only)).collect(),
@@ -323,7 +342,11 @@ impl From<Raw> for Node {
             ineligible: raw.scheduling_eligibility != "eligible",
             draining: raw.drain_strategy.is_some(),
             // Go's zero time, which Nomad writes as null or as the year 1, stands for "no deadline".
-            drain_deadline: raw.drain_strategy.map(|drain| drain.force_deadline).filter(|time| !time.starts_with("0001")).unwrap_or_default(),
+            drain_deadline: raw
+                .drain_strategy
+                .map(|drain| drain.force_deadline)
+                .filter(|time| !time.starts_with("0001"))
+                .unwrap_or_default(),
             last_drain: raw.last_drain,
             create_index: raw.create_index,
             modify_index: raw.modify_index,
@@ -355,6 +378,9 @@ mod tests {
 
 #[test]
 fn a_drain_with_no_deadline_has_null_times() {
-    let node: Node = serde_json::from_str(r#"{"DrainStrategy":{"ForceDeadline":null},"LastDrain":{"Status":"draining","StartedAt":null}}"#).unwrap();
+    let node: Node = serde_json::from_str(
+        r#"{"DrainStrategy":{"ForceDeadline":null},"LastDrain":{"Status":"draining","StartedAt":null}}"#,
+    )
+    .unwrap();
     assert!(node.draining && node.drain_deadline.is_empty());
 }

@@ -112,7 +112,8 @@ impl Network {
 
 /// The distinct port numbers among `ports`. A dynamic port that is not assigned yet has none.
 pub(crate) fn numbers<'a>(ports: impl Iterator<Item = &'a Port>) -> Vec<u16> {
-    let mut numbers: Vec<u16> = ports.filter_map(|port| port.value.try_into().ok()).filter(|number| *number > 0).collect();
+    let mut numbers: Vec<u16> =
+        ports.filter_map(|port| port.value.try_into().ok()).filter(|number| *number > 0).collect();
     numbers.sort_unstable();
     numbers.dedup();
     numbers

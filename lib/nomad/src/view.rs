@@ -11,7 +11,10 @@ use std::{
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
-use tokio::{sync::watch, time::{sleep, timeout}};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Alloc, Blocked, Client, Cluster, Error, Events, Job, JobId, Node, client::CONNECTIONS};
@@ -82,7 +85,8 @@ impl View {
         self.follower.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(self.shared.clone().run())));
         let _ = timeout(FIRST_LOAD, self.shared.health.subscribe().wait_for(Option::is_some)).await;
         let health = self.shared.health.borrow().clone();
-        health.unwrap_or_else(|| Err(Error::Unreachable("the first list of the cluster is not complete yet".into())))?;
+        health
+            .unwrap_or_else(|| Err(Error::Unreachable("the first list of the cluster is not complete yet".into())))?;
         Ok(look(&self.shared.cluster()))
     }
 
@@ -157,22 +161,33 @@ impl Shared {
         Ok((allocs.index, blocked_index))
     }
 
-    async fn apply_until_relist(&self, events: &mut Events, (allocs_listed, evaluations_listed): (u64, u64)) -> Result<(), Error> {
+    async fn apply_until_relist(
+        &self,
+        events: &mut Events,
+        (allocs_listed, evaluations_listed): (u64, u64),
+    ) -> Result<(), Error> {
         let relist = tokio::time::Instant::now() + RELIST;
         while let Ok(line) = tokio::time::timeout_at(relist, events.next::<Event>()).await {
             let (index, events) = line?;
             let allocs = events.iter().filter_map(|event| event.payload.allocation.as_ref());
-            let strangers = allocs.filter(|alloc| !self.cluster().knows_kind_of(alloc)).map(|alloc| alloc.group.job.clone()).collect();
+            let strangers = allocs
+                .filter(|alloc| !self.cluster().knows_kind_of(alloc))
+                .map(|alloc| alloc.group.job.clone())
+                .collect();
             self.load_jobs(strangers).await?;
 
             let mut cluster = self.cluster();
             for Event { r#type, payload } in events {
                 match payload {
-                    Payload { node: Some(gone), .. } if r#type == "NodeDeregistration" => cluster.retain_nodes(|node| node.id != gone.id),
+                    Payload { node: Some(gone), .. } if r#type == "NodeDeregistration" => {
+                        cluster.retain_nodes(|node| node.id != gone.id)
+                    }
                     Payload { node: Some(node), .. } => cluster.put_node(node),
                     Payload { job: Some(job), .. } => cluster.put_job(job),
                     Payload { allocation: Some(alloc), .. } if index > allocs_listed => cluster.put_alloc(alloc),
-                    Payload { evaluation: Some(evaluation), .. } if index > evaluations_listed => cluster.put_evaluation(evaluation),
+                    Payload { evaluation: Some(evaluation), .. } if index > evaluations_listed => {
+                        cluster.put_evaluation(evaluation)
+                    }
                     _ => {}
                 }
             }
@@ -190,7 +205,10 @@ impl Shared {
             None => node.modify_index > listed.index,
         });
         // The list has neither attributes nor events.
-        stream::iter(stale.into_keys()).map(Ok).try_for_each_concurrent(CONNECTIONS, |id| async move { self.refresh_node(&id).await.map(drop) }).await
+        stream::iter(stale.into_keys())
+            .map(Ok)
+            .try_for_each_concurrent(CONNECTIONS, |id| async move { self.refresh_node(&id).await.map(drop) })
+            .await
     }
 
     async fn refresh_node(&self, id: &str) -> Result<Option<Node>, Error> {

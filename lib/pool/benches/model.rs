@@ -9,27 +9,64 @@ use tidewright_pool::{Pool, fit::Planner, usage::usage};
 fn cluster(nodes: u64, with_blocked: bool) -> Cluster {
     let (mut cluster, mut random) = (Cluster::default(), fastrand::Rng::with_seed(1));
     for n in 0..nodes {
-        let (attributes, meta) = ([("kernel.name", "linux")].into_iter().collect(), [("rack", (n % 8).to_string())].into_iter().collect());
+        let (attributes, meta) =
+            ([("kernel.name", "linux")].into_iter().collect(), [("rack", (n % 8).to_string())].into_iter().collect());
         let capacity = Resources { cpu: 16_000, memory: 32_000, disk: 100_000, cores: 0 };
-        let node = Node { id: format!("{n:036}"), class: "work".into(), computed_class: (n % 8).to_string(), attributes, meta, capacity, create_index: n, ..Node::default() };
+        let node = Node {
+            id: format!("{n:036}"),
+            class: "work".into(),
+            computed_class: (n % 8).to_string(),
+            attributes,
+            meta,
+            capacity,
+            create_index: n,
+            ..Node::default()
+        };
         cluster.put_node(Node { pool: "default".into(), ..node });
     }
     let (running, blocked) = (nodes * 20 / 50, if with_blocked { nodes / 5 } else { 0 });
     for n in 0..running + blocked {
         let id = JobId { namespace: "default".into(), id: format!("job{n}") };
-        let ask = Resources { cpu: if n < running { random.u64(200..1000) } else { random.u64(9000..15_000) }, memory: random.u64(256..2048), disk: 300, cores: 0 };
-        let rules = [("${attr.kernel.name}", "=", "linux"), ("${meta.rack}", "regexp", "^[0-7]$"), ("", "distinct_hosts", "")];
-        let constraints = rules[..1 + n as usize % 3].iter().map(|rule| Constraint { left: rule.0.into(), operator: rule.1.into(), right: rule.2.into() }).collect();
+        let ask = Resources {
+            cpu: if n < running { random.u64(200..1000) } else { random.u64(9000..15_000) },
+            memory: random.u64(256..2048),
+            disk: 300,
+            cores: 0,
+        };
+        let rules =
+            [("${attr.kernel.name}", "=", "linux"), ("${meta.rack}", "regexp", "^[0-7]$"), ("", "distinct_hosts", "")];
+        let constraints = rules[..1 + n as usize % 3]
+            .iter()
+            .map(|rule| Constraint { left: rule.0.into(), operator: rule.1.into(), right: rule.2.into() })
+            .collect();
         let groups = vec![Group { name: "g".into(), count: 50, ask, constraints, ..Group::default() }];
-        cluster.put_job(Job { id: id.id.clone(), namespace: "default".into(), datacenters: vec!["*".into()], groups, ..Job::default() });
+        cluster.put_job(Job {
+            id: id.id.clone(),
+            namespace: "default".into(),
+            datacenters: vec!["*".into()],
+            groups,
+            ..Job::default()
+        });
         if n >= running {
-            cluster.put_evaluation(Blocked { id: n.to_string(), job: id, groups: vec![("g".into(), 1)], ..Blocked::default() });
+            cluster.put_evaluation(Blocked {
+                id: n.to_string(),
+                job: id,
+                groups: vec![("g".into(), 1)],
+                ..Blocked::default()
+            });
             continue;
         }
         let group = std::sync::Arc::new(GroupId { job: id, name: "g".into() });
         for a in n * 50..(n + 1) * 50 {
             let node = format!("{:036}", a % nodes).into();
-            cluster.put_alloc(Alloc { id: a.to_string().into(), node, group: group.clone(), kind: Some(JobKind::Service), resources: ask, ..Alloc::default() });
+            cluster.put_alloc(Alloc {
+                id: a.to_string().into(),
+                node,
+                group: group.clone(),
+                kind: Some(JobKind::Service),
+                resources: ask,
+                ..Alloc::default()
+            });
         }
     }
     cluster

@@ -12,9 +12,13 @@ async fn main() -> Result<()> {
     let view = View::new(Client::new(&Config::default())?, Scope::Everything);
     let mut answers = Vec::new();
     for question in serde_json::from_reader::<_, Vec<Value>>(std::io::stdin())? {
-        let words = |key: &str| question[key].as_array().into_iter().flatten().filter_map(Value::as_str).collect::<Vec<_>>();
+        let words =
+            |key: &str| question[key].as_array().into_iter().flatten().filter_map(Value::as_str).collect::<Vec<_>>();
         let pool = Pool::from_config(&[("datacenter", question["datacenter"].as_str().unwrap_or_default())].into())?;
-        let probes: Vec<_> = words("probes").into_iter().map(|id| GroupId { job: JobId { namespace: "default".into(), id: id.into() }, name: "g".into() }).collect();
+        let probes: Vec<_> = words("probes")
+            .into_iter()
+            .map(|id| GroupId { job: JobId { namespace: "default".into(), id: id.into() }, name: "g".into() })
+            .collect();
         let mut jobs = view.read(|cluster| fit::missing_jobs(&pool, cluster)).await?;
         jobs.extend(probes.iter().map(|probe| probe.job.clone()));
         view.load_jobs(jobs).await?;

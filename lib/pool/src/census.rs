@@ -76,36 +76,59 @@ pub struct Census {
 
 impl Census {
     /// Also updates the timers in `memory`, and drops those of instances that are gone.
-    pub fn take(group: Group, cluster: &Cluster, attribute: &str, settings: &Settings, memory: &mut Memory, now: Timestamp) -> Self {
+    pub fn take(
+        group: Group,
+        cluster: &Cluster,
+        attribute: &str,
+        settings: &Settings,
+        memory: &mut Memory,
+        now: Timestamp,
+    ) -> Self {
         let mut nodes: HashMap<&str, Vec<&Arc<Node>>> = HashMap::new();
         for node in cluster.nodes() {
             nodes.entry(node.attributes.get(attribute).unwrap_or_default()).or_default().push(node);
         }
-        let (mut old_timers, mut old_attempts) = (std::mem::take(&mut memory.nodeless_since), std::mem::take(&mut memory.attempts));
+        let (mut old_timers, mut old_attempts) =
+            (std::mem::take(&mut memory.nodeless_since), std::mem::take(&mut memory.attempts));
         let mut members = Vec::with_capacity(group.instances.len());
         for instance in &group.instances {
             let nodes = nodes.get(instance.id.as_str()).map(Vec::as_slice).unwrap_or_default();
             // A client that lost its state comes back as a second node.
-            let node = nodes.iter().max_by_key(|node| (node.status != NodeStatus::Down, node.create_index)).map(|node| Arc::clone(node));
+            let node = nodes
+                .iter()
+                .max_by_key(|node| (node.status != NodeStatus::Down, node.create_index))
+                .map(|node| Arc::clone(node));
             memory.attempts.extend(old_attempts.remove_entry(&instance.id));
             let standing = match (instance.lifecycle, &node) {
                 (Lifecycle::Terminating, _) => Standing::Terminating,
-                _ if memory.attempts.get(&instance.id).is_some_and(|attempts| attempts.accepted) => Standing::Terminating,
+                _ if memory.attempts.get(&instance.id).is_some_and(|attempts| attempts.accepted) => {
+                    Standing::Terminating
+                }
                 (Lifecycle::SetAside, _) => Standing::SetAside,
                 (_, Some(node)) => standing_of(node, &group.id, settings, now),
                 (_, None) => {
                     let since = old_timers.remove(&instance.id).unwrap_or(now);
                     memory.nodeless_since.insert(instance.id.clone(), since);
-                    if between(since, now) >= settings.join_timeout { Standing::NeverJoined } else { Standing::NotJoined }
+                    if between(since, now) >= settings.join_timeout {
+                        Standing::NeverJoined
+                    } else {
+                        Standing::NotJoined
+                    }
                 }
             };
             let shared = nodes.iter().filter(|node| node.status != NodeStatus::Down).count() > 1;
             members.push(Member { instance: instance.clone(), node, standing, shared });
         }
         // An instance that we terminated may still be listed, with the old desired capacity.
-        let listed_live = group.instances.iter().filter(|instance| matches!(instance.lifecycle, Lifecycle::Launching | Lifecycle::InService));
+        let listed_live = group
+            .instances
+            .iter()
+            .filter(|instance| matches!(instance.lifecycle, Lifecycle::Launching | Lifecycle::InService));
         let unfilled = group.desired.saturating_sub(listed_live.count() as u32);
-        let retirements = cluster.nodes().filter_map(|node| Retirement::of(node, cluster.allocs_on(&node.id), &group, &members, attribute)).collect();
+        let retirements = cluster
+            .nodes()
+            .filter_map(|node| Retirement::of(node, cluster.allocs_on(&node.id), &group, &members, attribute))
+            .collect();
         memory.group = Some(group.id.clone());
         Self { group, members, unfilled, retirements }
     }
@@ -122,8 +145,10 @@ impl Census {
     /// So many nodes going down at once points at the network or the servers, and not at the instances.
     pub fn outage(&self) -> Option<String> {
         let live = || self.members.iter().filter(|member| member.is_live());
-        let down = live().filter(|member| member.node.as_ref().is_some_and(|node| node.status == NodeStatus::Down)).count();
-        (down > 3 && down * 100 > live().count() * 45).then(|| format!("{down} of {} instances have down nodes, so nothing is removed", live().count()))
+        let down =
+            live().filter(|member| member.node.as_ref().is_some_and(|node| node.status == NodeStatus::Down)).count();
+        (down > 3 && down * 100 > live().count() * 45)
+            .then(|| format!("{down} of {} instances have down nodes, so nothing is removed", live().count()))
     }
 }
 

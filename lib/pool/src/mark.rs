@@ -39,7 +39,11 @@ impl Mark {
             ("only_if_empty", self.only_if_empty.to_string()),
             ("returning", self.returning.to_string()),
         ];
-        fields.into_iter().map(|(key, value)| (format!("tidewright.{key}"), value)).chain([("drained_by".into(), "tidewright".into())]).collect()
+        fields
+            .into_iter()
+            .map(|(key, value)| (format!("tidewright.{key}"), value))
+            .chain([("drained_by".into(), "tidewright".into())])
+            .collect()
     }
 
     /// The mark on an ineligible node, whether or not it still counts.
@@ -63,8 +67,11 @@ impl Mark {
 pub fn claim(node: &Node, group: &str) -> Claim {
     use NodeEvent::{DrainComplete, DrainDisabled, DrainSet};
 
-    let (Some(mark), Some(drain)) = (Mark::on(node).filter(|mark| mark.group == group), &node.last_drain) else { return Claim::NotOurs };
-    let since: Vec<NodeEvent> = node.events.iter().filter(|(index, _)| *index > mark.after).map(|(_, event)| *event).collect();
+    let (Some(mark), Some(drain)) = (Mark::on(node).filter(|mark| mark.group == group), &node.last_drain) else {
+        return Claim::NotOurs;
+    };
+    let since: Vec<NodeEvent> =
+        node.events.iter().filter(|(index, _)| *index > mark.after).map(|(_, event)| *event).collect();
     let untouched = match (drain.status, mark.returning) {
         (DrainStatus::Draining, false) => since == [DrainSet],
         (DrainStatus::Complete, false) => since == [DrainSet, DrainComplete],
@@ -73,11 +80,7 @@ pub fn claim(node: &Node, group: &str) -> Claim {
         (DrainStatus::Draining | DrainStatus::Complete, true) => false,
     };
     // Nomad drops old events. Once it has dropped the start of our drain, nothing above matches.
-    if untouched {
-        Claim::Ours(mark)
-    } else {
-        Claim::InDoubt
-    }
+    if untouched { Claim::Ours(mark) } else { Claim::InDoubt }
 }
 
 #[cfg(test)]
@@ -89,7 +92,15 @@ mod tests {
     fn claim_of(status: DrainStatus, events: &[NodeEvent]) -> Claim {
         let meta = Mark { group: "g".into(), after: 10, ..Mark::default() }.to_meta();
         let events = [(3, Changed)].into_iter().chain((11..).zip(events.iter().copied())).collect();
-        claim(&Node { ineligible: true, last_drain: Some(LastDrain { status, meta, ..LastDrain::default() }), events, ..Node::default() }, "g")
+        claim(
+            &Node {
+                ineligible: true,
+                last_drain: Some(LastDrain { status, meta, ..LastDrain::default() }),
+                events,
+                ..Node::default()
+            },
+            "g",
+        )
     }
 
     #[test]

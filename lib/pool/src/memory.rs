@@ -25,7 +25,15 @@ pub(crate) struct Attempts {
 
 impl Attempts {
     pub fn new(now: Timestamp) -> Self {
-        Self { first: now, accepted: false, not_before: now, unsure: false, last_error: None, refused: None, failures: 0 }
+        Self {
+            first: now,
+            accepted: false,
+            not_before: now,
+            unsure: false,
+            last_error: None,
+            refused: None,
+            failures: 0,
+        }
     }
 
     /// Backs off from a second up to `interval`, with jitter.
@@ -61,6 +69,9 @@ pub struct Memory {
 impl Memory {
     /// A refusal holds scale-in for this long. Otherwise each cooldown would drain a node only to take it back.
     pub(crate) fn recent_refusal(&self, now: Timestamp) -> Option<&str> {
-        self.refusal.as_ref().filter(|(at, _)| between(*at, now) < Duration::from_secs(15 * 60)).map(|(_, why)| why.as_str())
+        self.refusal
+            .as_ref()
+            .filter(|(at, _)| between(*at, now) < Duration::from_secs(15 * 60))
+            .map(|(_, why)| why.as_str())
     }
 }

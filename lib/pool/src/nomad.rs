@@ -37,7 +37,12 @@ pub trait Nomad: Send + Sync {
     fn own_node(&self) -> impl Future<Output = Result<Option<String>, Error>> + Send;
 
     /// Starts a drain, or with None ends one. Either way the node is left ineligible.
-    fn drain(&self, node: &str, drain: Option<Drain>, meta: BTreeMap<String, String>) -> impl Future<Output = Result<(), Error>> + Send;
+    fn drain(
+        &self,
+        node: &str,
+        drain: Option<Drain>,
+        meta: BTreeMap<String, String>,
+    ) -> impl Future<Output = Result<(), Error>> + Send;
 
     fn make_eligible(&self, node: &str) -> impl Future<Output = Result<(), Error>> + Send;
 
@@ -69,7 +74,11 @@ impl Nomad for View {
     }
 
     async fn allocs(&self, node: &str) -> Result<Vec<Alloc>, Error> {
-        Ok(self.client().get::<Option<_>>(&["node", node, "allocations"], &[("namespace", "*")]).await?.unwrap_or_default())
+        Ok(self
+            .client()
+            .get::<Option<_>>(&["node", node, "allocations"], &[("namespace", "*")])
+            .await?
+            .unwrap_or_default())
     }
 
     async fn sight(&self) -> Result<Sight, Error> {
@@ -85,7 +94,8 @@ impl Nomad for View {
 
     async fn drain(&self, node: &str, drain: Option<Drain>, meta: BTreeMap<String, String>) -> Result<(), Error> {
         let spec = drain.map(|drain| json!({ "Deadline": drain.deadline.as_nanos() as u64, "IgnoreSystemJobs": drain.ignore_system_jobs }));
-        write(self, node, "drain", json!({ "NodeID": node, "DrainSpec": spec, "MarkEligible": false, "Meta": meta })).await
+        write(self, node, "drain", json!({ "NodeID": node, "DrainSpec": spec, "MarkEligible": false, "Meta": meta }))
+            .await
     }
 
     async fn make_eligible(&self, node: &str) -> Result<(), Error> {

@@ -24,7 +24,14 @@ pub fn some_of(items: &[String], separator: &str) -> String {
     }
 }
 
-pub fn status(census: &Census, cluster: &Cluster, activities: &Activities, settings: &Settings, memory: &Memory, now: Timestamp) -> Status {
+pub fn status(
+    census: &Census,
+    cluster: &Cluster,
+    activities: &Activities,
+    settings: &Settings,
+    memory: &Memory,
+    now: Timestamp,
+) -> Status {
     let our_drains = cluster.nodes().filter(|node| Mark::on(node).is_some_and(|mark| mark.group == census.group.id));
     Status {
         not_ready: not_ready(census, cluster, activities, settings),
@@ -40,9 +47,13 @@ pub fn status(census: &Census, cluster: &Cluster, activities: &Activities, setti
 
 fn not_ready(census: &Census, cluster: &Cluster, activities: &Activities, settings: &Settings) -> Option<String> {
     let strict = settings.strict;
-    let unsettled = |node: &&Node| (strict.draining && node.draining) || (strict.initializing && node.status == NodeStatus::Initializing);
-    let node = settings.pool.nodes(cluster).find(unsettled).map(|node| format!("{} is draining or initializing", node.name));
-    let activity = activities.unfinished.first().filter(|_| strict.activities).map(|what| format!("\"{what}\" is unfinished"));
+    let unsettled = |node: &&Node| {
+        (strict.draining && node.draining) || (strict.initializing && node.status == NodeStatus::Initializing)
+    };
+    let node =
+        settings.pool.nodes(cluster).find(unsettled).map(|node| format!("{} is draining or initializing", node.name));
+    let activity =
+        activities.unfinished.first().filter(|_| strict.activities).map(|what| format!("\"{what}\" is unfinished"));
     census.group.unusable.clone().or(node.or(activity).map(|why| format!("{why}, and node_readiness is \"strict\"")))
 }
 
@@ -78,7 +89,9 @@ fn why(member: &Member, settings: &Settings) -> String {
         Standing::Down => "its node is down".into(),
         Standing::OutsidePool => member.node.as_ref().and_then(|node| mismatch(node, settings)).unwrap_or_default(),
         Standing::Retiring => "we are retiring it".into(),
-        Standing::InDoubt => "we drained its node, but someone may have taken it over; make it eligible or terminate it".into(),
+        Standing::InDoubt => {
+            "we drained its node, but someone may have taken it over; make it eligible or terminate it".into()
+        }
         Standing::Cordoned => "someone else drained or cordoned its node".into(),
         Standing::LongDown => format!("its node has been down for over {timeout}"),
         Standing::Terminating => "it is being terminated".into(),
@@ -90,9 +103,21 @@ fn mismatch(node: &Node, settings: &Settings) -> Option<String> {
     settings.pool.mismatch(node).map(|(key, wanted, has)| format!("its node's {key} is {has:?}, not {wanted:?}"))
 }
 
-fn warnings(census: &Census, activities: &Activities, settings: &Settings, memory: &Memory, now: Timestamp) -> Vec<String> {
+fn warnings(
+    census: &Census,
+    activities: &Activities,
+    settings: &Settings,
+    memory: &Memory,
+    now: Timestamp,
+) -> Vec<String> {
     let mut warnings = Vec::new();
-    warnings.extend(activities.launch_failure.as_ref().filter(|_| census.unfilled > 0).map(|why| format!("{} launches are unfilled: {why}", census.unfilled)));
+    warnings.extend(
+        activities
+            .launch_failure
+            .as_ref()
+            .filter(|_| census.unfilled > 0)
+            .map(|why| format!("{} launches are unfilled: {why}", census.unfilled)),
+    );
     for standing in [Standing::NeverJoined, Standing::OutsidePool, Standing::InDoubt, Standing::LongDown] {
         let members: Vec<_> = census.members.iter().filter(|member| member.standing == standing).collect();
         let ids: Vec<_> = members.iter().map(|member| member.instance.id.clone()).collect();
@@ -106,10 +131,16 @@ fn warnings(census: &Census, activities: &Activities, settings: &Settings, memor
                 "retry_attempts ran out: {instance} is still in the group after {}, and is still being retired{error}",
                 duration::format(patience)
             )),
-            None => warnings.extend(attempts.last_error.as_ref().map(|_| format!("terminating {instance} will be tried again{error}"))),
+            None => warnings.extend(
+                attempts.last_error.as_ref().map(|_| format!("terminating {instance} will be tried again{error}")),
+            ),
         }
     }
-    warnings.extend(memory.recent_refusal(now).map(|why| format!("a node was taken back because its termination was refused: {why}")));
+    warnings.extend(
+        memory
+            .recent_refusal(now)
+            .map(|why| format!("a node was taken back because its termination was refused: {why}")),
+    );
     warnings.extend(memory.trouble.as_ref().map(|why| format!("retirements are waiting: {why}")));
     warnings.extend(census.outage());
     warnings.extend(census.group.warnings.iter().cloned());
@@ -130,12 +161,27 @@ pub fn members(census: &Census, cluster: &Cluster, attribute: &str, settings: &S
         .into(),
         why: why(member, settings),
     });
-    let matched: HashSet<&str> = census.members.iter().filter_map(|member| Some(member.node.as_ref()?.id.as_str())).collect();
-    let others = cluster.nodes().filter(|node| node.status != NodeStatus::Down && !matched.contains(node.id.as_str())).map(|node| {
-        let instance = node.attributes.get(attribute);
-        let stranger = || if instance.is_some() { format!("its instance is not in {}", settings.group) } else { format!("it has no attribute {attribute}") };
-        let why = mismatch(node, settings).unwrap_or_else(stranger);
-        target::Member { node: node.id.clone(), instance: instance.unwrap_or_default().into(), state: "left_out".into(), why }
-    });
+    let matched: HashSet<&str> =
+        census.members.iter().filter_map(|member| Some(member.node.as_ref()?.id.as_str())).collect();
+    let others = cluster
+        .nodes()
+        .filter(|node| node.status != NodeStatus::Down && !matched.contains(node.id.as_str()))
+        .map(|node| {
+            let instance = node.attributes.get(attribute);
+            let stranger = || {
+                if instance.is_some() {
+                    format!("its instance is not in {}", settings.group)
+                } else {
+                    format!("it has no attribute {attribute}")
+                }
+            };
+            let why = mismatch(node, settings).unwrap_or_else(stranger);
+            target::Member {
+                node: node.id.clone(),
+                instance: instance.unwrap_or_default().into(),
+                state: "left_out".into(),
+                why,
+            }
+        });
     own.chain(others).collect()
 }

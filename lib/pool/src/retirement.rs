@@ -47,7 +47,13 @@ pub struct Retirement {
 
 impl Retirement {
     /// None if the node is not ours to retire, or nothing is left to do.
-    pub fn of<'a>(node: &Arc<Node>, allocs: impl Iterator<Item = &'a Alloc>, group: &Group, members: &[Member], attribute: &str) -> Option<Self> {
+    pub fn of<'a>(
+        node: &Arc<Node>,
+        allocs: impl Iterator<Item = &'a Alloc>,
+        group: &Group,
+        members: &[Member],
+        attribute: &str,
+    ) -> Option<Self> {
         let Claim::Ours(mark) = claim(node, &group.id) else { return None };
         let member = members.iter().find(|member| member.instance.id == mark.instance);
         // A client's state can move to another machine, and a machine can get new state.
@@ -56,7 +62,9 @@ impl Retirement {
             return None;
         }
         // A drain ends at its deadline while allocations are still running, so they are what counts.
-        let left: Vec<&Alloc> = allocs.filter(|alloc| alloc.status != ClientStatus::Ended && !(alloc.is_system() && mark.ignore_system_jobs)).collect();
+        let left: Vec<&Alloc> = allocs
+            .filter(|alloc| alloc.status != ClientStatus::Ended && !(alloc.is_system() && mark.ignore_system_jobs))
+            .collect();
         let stage = match member {
             // A reused instance would come back as this ineligible, marked node.
             None if mark.purge || group.reuses_instances => Stage::Gone,
@@ -80,7 +88,9 @@ impl Retirement {
     pub fn is_committed(&self, memory: &Memory, now: Timestamp) -> bool {
         match self.stage {
             Stage::Terminating | Stage::Gone => true,
-            Stage::Draining | Stage::Empty | Stage::Returning => memory.attempts.get(&self.mark.instance).is_some_and(|attempts| attempts.may_take_effect(now)),
+            Stage::Draining | Stage::Empty | Stage::Returning => {
+                memory.attempts.get(&self.mark.instance).is_some_and(|attempts| attempts.may_take_effect(now))
+            }
         }
     }
 
@@ -112,6 +122,10 @@ impl Retirement {
             (crate::select::is_protected(&self.node), "it became protected"),
             (group.desired <= group.min, "the group is at its minimum size"),
         ];
-        obstacles.into_iter().find(|(applies, _)| *applies).map(|(_, why)| why.into()).or_else(|| group.no_terminations.clone())
+        obstacles
+            .into_iter()
+            .find(|(applies, _)| *applies)
+            .map(|(_, why)| why.into())
+            .or_else(|| group.no_terminations.clone())
     }
 }

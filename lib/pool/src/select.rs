@@ -47,7 +47,9 @@ impl Selector {
             Self::Oldest => [node.create_index, 0, 0],
             Self::CheapestToMove => cost_to_move(cluster, node),
             Self::LeastBusy => {
-                let busy = cluster.allocs_on(&node.id).filter(|alloc| alloc.status == ClientStatus::Running || alloc.is_wanted());
+                let busy = cluster
+                    .allocs_on(&node.id)
+                    .filter(|alloc| alloc.status == ClientStatus::Running || alloc.is_wanted());
                 let used: Resources = busy.map(|alloc| alloc.resources).sum();
                 let percent = used.times(100).zip(node.capacity, |used, has| used.div_ceil(has.max(1)));
                 [(percent.cpu + percent.memory).div_ceil(2), 0, 0]
@@ -58,9 +60,16 @@ impl Selector {
 
 /// Its batch allocations, which a drain must wait for or kill; then its services; then their memory.
 pub fn cost_to_move(cluster: &Cluster, node: &Node) -> [u64; 3] {
-    cluster.allocs_on(&node.id).filter(|alloc| alloc.is_wanted() && !alloc.is_system()).fold([0; 3], |[batch, services, memory], alloc| {
-        if alloc.must_move() { [batch, services + 1, memory + alloc.resources.memory] } else { [batch + 1, services, memory] }
-    })
+    cluster.allocs_on(&node.id).filter(|alloc| alloc.is_wanted() && !alloc.is_system()).fold(
+        [0; 3],
+        |[batch, services, memory], alloc| {
+            if alloc.must_move() {
+                [batch, services + 1, memory + alloc.resources.memory]
+            } else {
+                [batch + 1, services, memory]
+            }
+        },
+    )
 }
 
 pub fn is_protected(node: &Node) -> bool {
@@ -75,7 +84,12 @@ pub struct Wish<'a> {
 }
 
 /// The chosen nodes with their instance IDs. If there are none, the reason.
-pub fn select(census: &Census, cluster: &Cluster, settings: &Settings, wish: &Wish) -> Result<Vec<(Arc<Node>, String)>, String> {
+pub fn select(
+    census: &Census,
+    cluster: &Cluster,
+    settings: &Settings,
+    wish: &Wish,
+) -> Result<Vec<(Arc<Node>, String)>, String> {
     let (mut zones, mut candidates, mut passed_over) = (HashMap::new(), Vec::new(), Vec::new());
     for member in census.members.iter().filter(|member| member.standing == Standing::Serving) {
         let Some(node) = &member.node else { continue };
@@ -104,15 +118,28 @@ pub fn select(census: &Census, cluster: &Cluster, settings: &Settings, wish: &Wi
             }
         }
     });
-    if chosen.is_empty() { Err(format!("no node can go ({})", crate::report::some_of(&passed_over, "; "))) } else { Ok(chosen) }
+    if chosen.is_empty() {
+        Err(format!("no node can go ({})", crate::report::some_of(&passed_over, "; ")))
+    } else {
+        Ok(chosen)
+    }
 }
 
-fn exemption(member: &Member, node: &Node, cluster: &Cluster, settings: &Settings, wish: &Wish) -> Option<&'static str> {
+fn exemption(
+    member: &Member,
+    node: &Node,
+    cluster: &Cluster,
+    settings: &Settings,
+    wish: &Wish,
+) -> Option<&'static str> {
     let exemptions = [
         (wish.own_node == Some(&node.id), "the agent runs there"),
         (is_protected(node), "its node has the meta tidewright.protect"),
         (member.instance.protected && settings.respect_protection, "it is protected from scale-in"),
-        (member.instance.lifecycle != Lifecycle::InService || !member.instance.healthy, "it is not healthy and in service"),
+        (
+            member.instance.lifecycle != Lifecycle::InService || !member.instance.healthy,
+            "it is not healthy and in service",
+        ),
         (member.shared, "it has two nodes"),
         (cluster.allocs_on(&node.id).any(|alloc| settings.selector.is_put_off_by(alloc)), "it is not empty"),
     ];

@@ -40,7 +40,14 @@ pub struct Settings {
 
 impl Settings {
     pub fn keys() -> impl Iterator<Item = Key> {
-        let flags = ["node_drain_ignore_system_jobs", "node_purge", "node_filter_ignore_init", "node_filter_ignore_drain", "node_filter_ignore_ineligible", "ignore_asg_events"];
+        let flags = [
+            "node_drain_ignore_system_jobs",
+            "node_purge",
+            "node_filter_ignore_init",
+            "node_filter_ignore_drain",
+            "node_filter_ignore_ineligible",
+            "ignore_asg_events",
+        ];
         let others = [
             Key::policy("node_selector_strategy", KeyType::Text).one_of(&Selector::CHOICES),
             Key::policy("node_drain_deadline", KeyType::Duration).default("15m"),
@@ -69,16 +76,26 @@ impl Settings {
         let flag = |key| config.flag(key).map(Option::unwrap_or_default);
         let count = |key| config.count(key).map(Option::unwrap_or_default);
         let duration = |key| config.duration(key).map(Option::unwrap_or_default);
-        let positive = |key| duration(key).and_then(|wait| if wait.is_zero() { Err(Error::failed(format!("`{key}` must be above zero"))) } else { Ok(wait) });
+        let positive = |key| {
+            duration(key).and_then(|wait| {
+                if wait.is_zero() { Err(Error::failed(format!("`{key}` must be above zero"))) } else { Ok(wait) }
+            })
+        };
 
         let strict = config.choice("node_readiness", &READINESS)?;
         let retry_interval = positive("retry_interval")?;
-        let attempts = config.int("retry_attempts")?.and_then(|attempts| u32::try_from(attempts).ok()).filter(|attempts| *attempts > 0);
+        let attempts = config
+            .int("retry_attempts")?
+            .and_then(|attempts| u32::try_from(attempts).ok())
+            .filter(|attempts| *attempts > 0);
         Ok(Self {
             group: group.into(),
             pool: Pool::from_config(policy)?,
             selector: config.choice("node_selector_strategy", &Selector::CHOICES)?,
-            drain: Drain { deadline: duration("node_drain_deadline")?, ignore_system_jobs: flag("node_drain_ignore_system_jobs")? },
+            drain: Drain {
+                deadline: duration("node_drain_deadline")?,
+                ignore_system_jobs: flag("node_drain_ignore_system_jobs")?,
+            },
             purge: flag("node_purge")?,
             strict: Strictness {
                 initializing: !flag("node_filter_ignore_init")? && strict,
@@ -100,7 +117,12 @@ impl Settings {
 
 #[test]
 fn the_policy_wins_and_the_default_outlasts_an_hour() {
-    let patience = |plugin, policy| Settings::new("g", &[plugin].into(), &[("node_class", "c"), policy].into()).unwrap().patience.map(|wait| wait.as_secs());
+    let patience = |plugin, policy| {
+        Settings::new("g", &[plugin].into(), &[("node_class", "c"), policy].into())
+            .unwrap()
+            .patience
+            .map(|wait| wait.as_secs())
+    };
     assert_eq!(patience(("", ""), ("", "")), Some(4000));
     assert_eq!(patience(("retry_attempts", "3"), ("retry_interval", "2s")), Some(6));
     assert_eq!(patience(("retry_attempts", "3"), ("retry_attempts", "5")), Some(50));

@@ -63,7 +63,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl<C: Provider> Plugin for PoolTarget<C> {
     fn describe() -> Description {
-        C::describe().with_keys([Key::policy(C::GROUP_KEY, KeyType::Text).required()]).with_keys(Settings::keys()).with_keys(tidewright_nomad::keys())
+        C::describe()
+            .with_keys([Key::policy(C::GROUP_KEY, KeyType::Text).required()])
+            .with_keys(Settings::keys())
+            .with_keys(tidewright_nomad::keys())
     }
 
     async fn configure(config: Config, previous: Option<&Self>) -> Result<Self> {
@@ -86,8 +89,20 @@ impl<C: Provider> PoolTarget<C> {
         Ok((Arc::new(settings), state))
     }
 
-    fn engine<'a>(&'a self, settings: &'a Settings, state: &'a GroupState, permitted: &'a (dyn Fn() -> bool + Sync)) -> Engine<'a, C, View> {
-        Engine { cloud: &self.cloud, nomad: &self.view, settings, memory: &state.memory, now: &Timestamp::now, permitted }
+    fn engine<'a>(
+        &'a self,
+        settings: &'a Settings,
+        state: &'a GroupState,
+        permitted: &'a (dyn Fn() -> bool + Sync),
+    ) -> Engine<'a, C, View> {
+        Engine {
+            cloud: &self.cloud,
+            nomad: &self.view,
+            settings,
+            memory: &state.memory,
+            now: &Timestamp::now,
+            permitted,
+        }
     }
 
     fn grant(self: &Arc<Self>, settings: &Arc<Settings>, state: &Arc<GroupState>, length: Duration) {
@@ -101,7 +116,12 @@ impl<C: Provider> PoolTarget<C> {
 
     /// A host without permits shows that a policy is live by calling about it, once for each evaluation. Its timeout key
     /// is three quarters of the time between those calls.
-    fn grant_implicitly(self: &Arc<Self>, policy: &Config, settings: &Arc<Settings>, state: &Arc<GroupState>) -> Result<()> {
+    fn grant_implicitly(
+        self: &Arc<Self>,
+        policy: &Config,
+        settings: &Arc<Settings>,
+        state: &Arc<GroupState>,
+    ) -> Result<()> {
         if !self.host_grants_permits && !policy.flag("dry-run")?.unwrap_or(false) {
             let timeout = policy.duration("_nomad_autoscaler_grpc_timeout")?.unwrap_or_default();
             self.grant(settings, state, timeout.saturating_mul(2).clamp(Duration::from_secs(30), LONGEST_PERMIT));

@@ -21,7 +21,8 @@ pub fn usage(pool: &Pool, cluster: &Cluster) -> Usage {
             usage.serving += 1;
             usage.capacity = usage.capacity + node.capacity;
         }
-        let counted = cluster.allocs_on(&node.id).filter(|alloc| if serving { alloc.is_wanted() } else { alloc.must_move() });
+        let counted =
+            cluster.allocs_on(&node.id).filter(|alloc| if serving { alloc.is_wanted() } else { alloc.must_move() });
         usage.allocated = usage.allocated + counted.map(|alloc| alloc.resources).sum();
     }
     usage

@@ -2,17 +2,31 @@
 
 use std::{process::ExitCode, sync::Arc};
 
-use futures_util::{StreamExt, stream::{self, BoxStream}};
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use jiff::Timestamp;
 use tidewright_proto::{
-    apm::{self as v1, apm_plugin_service_server::{ApmPluginService, ApmPluginServiceServer}},
+    apm::{
+        self as v1,
+        apm_plugin_service_server::{ApmPluginService, ApmPluginServiceServer},
+    },
     base::PluginType,
-    ext::{self, notes_service_server::{NotesService, NotesServiceServer}, watch_service_server::{WatchService, WatchServiceServer}},
+    ext::{
+        self,
+        notes_service_server::{NotesService, NotesServiceServer},
+        watch_service_server::{WatchService, WatchServiceServer},
+    },
     shared,
 };
 use tonic::{Request, Response, Status, service::Routes};
 
-use crate::{Error, Plugin, Result, serve::{self, Reply, Served}, wire};
+use crate::{
+    Error, Plugin, Result,
+    serve::{self, Reply, Served},
+    wire,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Point {
@@ -68,10 +82,16 @@ pub fn serve<P: Apm>() -> ExitCode {
 
 impl<P: Apm> Served<P> {
     async fn one_series(&self, request: v1::QueryRequest) -> Result<Series, Status> {
-        let mut all = self.current()?.query(&request.query, Range::from_wire(request.time_range)).await.map_err(Error::into_status)?;
+        let mut all = self
+            .current()?
+            .query(&request.query, Range::from_wire(request.time_range))
+            .await
+            .map_err(Error::into_status)?;
         match all.len() {
             0 | 1 => Ok(all.pop().unwrap_or_default()),
-            many => Err(Status::unknown(format!("the query gives {many} series and a check needs one; aggregate them, such as with sum()"))),
+            many => Err(Status::unknown(format!(
+                "the query gives {many} series and a check needs one; aggregate them, such as with sum()"
+            ))),
         }
     }
 }
@@ -84,7 +104,11 @@ impl<P: Apm> ApmPluginService for Served<P> {
 
     async fn query_multiple(&self, request: Request<v1::QueryMultipleRequest>) -> Reply<v1::QueryMultipleResponse> {
         let request = request.into_inner();
-        let all = self.current()?.query(&request.query, Range::from_wire(request.time_range)).await.map_err(Error::into_status)?;
+        let all = self
+            .current()?
+            .query(&request.query, Range::from_wire(request.time_range))
+            .await
+            .map_err(Error::into_status)?;
         Ok(Response::new(v1::QueryMultipleResponse { timestamped_metric: all.iter().map(Series::to_wire).collect() }))
     }
 }

@@ -51,7 +51,9 @@ impl Config {
     /// The value that goes with the key's word. The first choice is the default.
     pub fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<T> {
         let words = || choices.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(", ");
-        let find = |text: &str| choices.iter().find(|(word, _)| *word == text).ok_or_else(|| format!("write one of {}", words()));
+        let find = |text: &str| {
+            choices.iter().find(|(word, _)| *word == text).ok_or_else(|| format!("write one of {}", words()))
+        };
         self.read(key, find)?.or(choices.first()).map(|(_, value)| *value).ok_or_else(|| Self::missing(key))
     }
 
@@ -71,7 +73,9 @@ impl Config {
     }
 
     fn read<T>(&self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>> {
-        self.text(key).map(|text| parse(text).map_err(|fix| Error::failed(format!("`{key}` is {text:?}; {fix}")))).transpose()
+        self.text(key)
+            .map(|text| parse(text).map_err(|fix| Error::failed(format!("`{key}` is {text:?}; {fix}"))))
+            .transpose()
     }
 }
 

@@ -21,7 +21,15 @@ pub struct Key {
 impl Key {
     /// A key of a policy's `strategy` or `target` block.
     pub fn policy(name: &str, kind: KeyType) -> Self {
-        Self { name: name.into(), kind, default: String::new(), in_plugin: false, in_policy: true, required: false, choices: vec![] }
+        Self {
+            name: name.into(),
+            kind,
+            default: String::new(),
+            in_plugin: false,
+            in_policy: true,
+            required: false,
+            choices: vec![],
+        }
     }
 
     /// A key of the `config` in the plugin's own block.
@@ -56,7 +64,9 @@ impl Key {
     pub fn check(&self, name: &str, config: &Config) -> Result<()> {
         match self.kind {
             KeyType::Text if self.choices.is_empty() => Ok(()),
-            KeyType::Text => config.choice(name, &self.choices.iter().map(|word| (word.as_str(), ())).collect::<Vec<_>>()),
+            KeyType::Text => {
+                config.choice(name, &self.choices.iter().map(|word| (word.as_str(), ())).collect::<Vec<_>>())
+            }
             KeyType::Int => config.int(name).map(drop),
             KeyType::Float => config.float(name).map(drop),
             KeyType::Bool => config.flag(name).map(drop),
@@ -99,7 +109,14 @@ impl Description {
             required,
             choices,
         };
-        ext::Description { version, keys: keys.into_iter().map(key).collect(), stateless, single_point, ranges_compose, wants_serving_history }
+        ext::Description {
+            version,
+            keys: keys.into_iter().map(key).collect(),
+            stateless,
+            single_point,
+            ranges_compose,
+            wants_serving_history,
+        }
     }
 
     /// For hosts.
@@ -110,6 +127,14 @@ impl Description {
             let ext::Key { name, default, in_plugin, in_policy, required, choices, .. } = key;
             Key { name, kind, default, in_plugin, in_policy, required, choices }
         };
-        Self { name: name.into(), version, keys: keys.into_iter().map(key).collect(), stateless, single_point, ranges_compose, wants_serving_history }
+        Self {
+            name: name.into(),
+            version,
+            keys: keys.into_iter().map(key).collect(),
+            stateless,
+            single_point,
+            ranges_compose,
+            wants_serving_history,
+        }
     }
 }

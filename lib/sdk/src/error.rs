@@ -44,7 +44,8 @@ impl<E: std::error::Error> From<E> for Error {
 
 /// An error and its causes on one line.
 pub fn causes(error: &dyn std::error::Error) -> String {
-    let mut texts: Vec<String> = std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
+    let mut texts: Vec<String> =
+        std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
     texts.dedup();
     texts.join(": ")
 }

@@ -35,7 +35,10 @@ pub fn hide(secret: &str) {
 pub fn scrub(text: String) -> String {
     let secrets = SECRETS.read().unwrap_or_else(PoisonError::into_inner);
     // In reverse order, a secret comes before those that are its prefix.
-    secrets.iter().rev().fold(text, |text, secret| if text.contains(secret) { text.replace(secret, "[hidden]") } else { text })
+    secrets
+        .iter()
+        .rev()
+        .fold(text, |text, secret| if text.contains(secret) { text.replace(secret, "[hidden]") } else { text })
 }
 
 /// The text with line breaks and terminal codes spelled out.
@@ -71,7 +74,9 @@ impl Subscriber for Lines {
 
     fn event(&self, event: &Event) {
         let mut fields = Vec::new();
-        event.record(&mut |field: &Field, value: &dyn fmt::Debug| fields.push((field.name(), scrub(format!("{value:?}")))));
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            fields.push((field.name(), scrub(format!("{value:?}"))))
+        });
         let metadata = event.metadata();
         if let (true, Some(file), Some(line)) = (self.0.location, metadata.file(), metadata.line()) {
             fields.push(("@caller", format!("{file}:{line}")));
@@ -98,7 +103,8 @@ fn render(options: Options, now: Timestamp, level: Level, mut fields: Vec<(&str,
     let (message, module) = (take("message").unwrap_or_default(), take("module").unwrap_or(options.module.into()));
     if options.json {
         // A Go host reads a timestamp only if it has exactly six decimals.
-        let head = [("@timestamp", format!("{now:.6}")), ("@level", level.as_str().to_lowercase()), ("@message", message)];
+        let head =
+            [("@timestamp", format!("{now:.6}")), ("@level", level.as_str().to_lowercase()), ("@message", message)];
         let module = Some(("@module", module)).filter(|(_, module)| !module.is_empty());
         return head.into_iter().chain(module).chain(fields).collect::<serde_json::Value>().to_string();
     }
@@ -120,7 +126,10 @@ mod tests {
             render(options, Timestamp::UNIX_EPOCH, Level::WARN, vec![("message", "a\nb\x1b".into()), ("n", "1".into())])
         };
         assert_eq!(line(false), r"1970-01-01T00:00:00.000Z [WARN] agent: a\nb\u{1b} n=1");
-        assert_eq!(line(true), r#"{"@level":"warn","@message":"a\nb\u001b","@module":"agent","@timestamp":"1970-01-01T00:00:00.000000Z","n":"1"}"#);
+        assert_eq!(
+            line(true),
+            r#"{"@level":"warn","@message":"a\nb\u001b","@module":"agent","@timestamp":"1970-01-01T00:00:00.000000Z","n":"1"}"#
+        );
     }
 
     #[test]

@@ -9,11 +9,24 @@ use std::{
 
 use futures_util::stream;
 use tidewright_proto::{
-    base::{self, base_plugin_service_server::{BasePluginService, BasePluginServiceServer}},
-    ext::{self, describe_service_server::{DescribeService, DescribeServiceServer}},
-    go_plugin::{Empty, grpc_controller_server::{GrpcController, GrpcControllerServer}},
+    base::{
+        self,
+        base_plugin_service_server::{BasePluginService, BasePluginServiceServer},
+    },
+    ext::{
+        self,
+        describe_service_server::{DescribeService, DescribeServiceServer},
+    },
+    go_plugin::{
+        Empty,
+        grpc_controller_server::{GrpcController, GrpcControllerServer},
+    },
 };
-use tokio::{net::UnixListener, signal::unix::{SignalKind, signal}, sync::Notify};
+use tokio::{
+    net::UnixListener,
+    signal::unix::{SignalKind, signal},
+    sync::Notify,
+};
 use tonic::{Request, Response, Status, service::Routes, transport::Server};
 
 use crate::{Config, Description, Error, Result, log, wire};
@@ -51,7 +64,8 @@ impl<P: Plugin> BasePluginService for Served<P> {
 
     async fn set_config(&self, request: Request<base::SetConfigRequest>) -> Reply<base::SetConfigResponse> {
         let previous = self.current().ok();
-        let plugin = P::configure(Config(request.into_inner().config), previous.as_deref()).await.map_err(Error::into_status)?;
+        let plugin =
+            P::configure(Config(request.into_inner().config), previous.as_deref()).await.map_err(Error::into_status)?;
         *self.current.write().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(plugin));
         Ok(Response::new(base::SetConfigResponse {}))
     }
@@ -101,7 +115,8 @@ async fn listen<P: Plugin>(routes: Routes, served: Arc<Served<P>>) -> Result<()>
     let home = tempfile::Builder::new().prefix("p").tempdir_in(parent)?;
     let socket = home.path().join("s");
     let listener = UnixListener::bind(&socket)?;
-    let connections = stream::poll_fn(move |cx| listener.poll_accept(cx).map(|accepted| Some(accepted.map(|(link, _)| link))));
+    let connections =
+        stream::poll_fn(move |cx| listener.poll_accept(cx).map(|accepted| Some(accepted.map(|(link, _)| link))));
 
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_service_status("plugin", tonic_health::ServingStatus::Serving).await;

@@ -6,11 +6,18 @@ use jiff::Timestamp;
 use tidewright_proto::{
     base::PluginType,
     shared::{ScalingAction, ScalingDirection},
-    strategy::{self as v1, strategy_plugin_service_server::{StrategyPluginService, StrategyPluginServiceServer}},
+    strategy::{
+        self as v1,
+        strategy_plugin_service_server::{StrategyPluginService, StrategyPluginServiceServer},
+    },
 };
 use tonic::{Request, Response, service::Routes};
 
-use crate::{Answer, Config, Error, Key, KeyType, Plugin, Point, Result, serve::{self, Reply, Served}, wire};
+use crate::{
+    Answer, Config, Error, Key, KeyType, Plugin, Point, Result,
+    serve::{self, Reply, Served},
+    wire,
+};
 
 #[derive(Clone, Default)]
 pub struct Input {
@@ -27,19 +34,34 @@ pub struct Input {
 impl Input {
     /// An input with a point a second, for tests.
     pub fn of(config: impl Into<Config>, values: &[f64], count: u32) -> Self {
-        let point = |(second, value): (i64, &f64)| Point { time: Timestamp::from_second(second).unwrap_or_default(), value: *value };
-        Self { config: config.into(), points: (0..).zip(values).map(point).collect(), count, serving_history: Vec::new() }
+        let point = |(second, value): (i64, &f64)| Point {
+            time: Timestamp::from_second(second).unwrap_or_default(),
+            value: *value,
+        };
+        Self {
+            config: config.into(),
+            points: (0..).zip(values).map(point).collect(),
+            count,
+            serving_history: Vec::new(),
+        }
     }
 
     /// The newest value.
     pub fn last(&self) -> Result<f64> {
-        self.points.last().map(|point| point.value).filter(|value| value.is_finite()).ok_or_else(|| Error::failed("there is no metric to go by"))
+        self.points
+            .last()
+            .map(|point| point.value)
+            .filter(|value| value.is_finite())
+            .ok_or_else(|| Error::failed("there is no metric to go by"))
     }
 
     /// `wanted`, held within `max_scale_up` and `max_scale_down` of the count. If that bites, `why` says so.
     pub fn limit_step(&self, wanted: u32, why: &mut String) -> Result<u32> {
         let step = |key| Ok::<_, Error>(self.config.count(key)?.unwrap_or(u32::MAX));
-        let reached = wanted.clamp(self.count.saturating_sub(step("max_scale_down")?), self.count.saturating_add(step("max_scale_up")?));
+        let reached = wanted.clamp(
+            self.count.saturating_sub(step("max_scale_down")?),
+            self.count.saturating_add(step("max_scale_up")?),
+        );
         if reached != wanted {
             why.push_str(if reached < wanted { ", held by max_scale_up" } else { ", held by max_scale_down" });
         }
@@ -89,12 +111,17 @@ impl Proposal {
         if action.error {
             return Err(Error::Failed(action.reason));
         }
-        let count = || u32::try_from(action.count).map_err(|_| Error::failed(format!("the strategy answered {}, which is not a count", action.count)));
+        let count = || {
+            u32::try_from(action.count)
+                .map_err(|_| Error::failed(format!("the strategy answered {}, which is not a count", action.count)))
+        };
         let answer = match action.direction() {
             ScalingDirection::Up => Answer::Up(count()?),
             ScalingDirection::Down => Answer::Down(count()?),
             ScalingDirection::None => Answer::Hold,
-            ScalingDirection::Unspecified => return Err(Error::failed("the strategy gave no direction; \"no change\" is NONE (1)")),
+            ScalingDirection::Unspecified => {
+                return Err(Error::failed("the strategy gave no direction; \"no change\" is NONE (1)"));
+            }
         };
         let meta = wire::meta_from(action.meta.as_ref())?;
         Ok(Self { answer, why: meta.get(wire::WHY).and_then(|why| why.as_str()).map_or(action.reason, String::from) })
@@ -107,19 +134,25 @@ pub trait Strategy: Plugin {
 
 pub fn serve<P: Strategy>() -> ExitCode {
     serve::run::<P>(PluginType::Strategy, |served| {
-        Routes::new(StrategyPluginServiceServer::from_arc(served.clone()).max_decoding_message_size(wire::MESSAGE_LIMIT))
+        Routes::new(
+            StrategyPluginServiceServer::from_arc(served.clone()).max_decoding_message_size(wire::MESSAGE_LIMIT),
+        )
     })
 }
 
 fn input(request: &v1::RunRequest) -> Result<Input> {
     let mut meta = wire::meta_from(request.action.as_ref().and_then(|action| action.meta.as_ref()))?;
-    let history: Vec<(i64, u32)> = meta.remove(wire::SERVING_HISTORY).map(serde_json::from_value).transpose()?.unwrap_or_default();
+    let history: Vec<(i64, u32)> =
+        meta.remove(wire::SERVING_HISTORY).map(serde_json::from_value).transpose()?.unwrap_or_default();
     let strategy = request.check.as_ref().and_then(|check| check.strategy.as_ref());
     Ok(Input {
         config: Config(strategy.map(|strategy| strategy.config.clone()).unwrap_or_default()),
         points: wire::points_from(&request.timestamped_metric),
         count: request.count.try_into().map_err(|_| Error::failed(format!("{} is not a count", request.count)))?,
-        serving_history: history.into_iter().filter_map(|(second, count)| Some((Timestamp::from_second(second).ok()?, count))).collect(),
+        serving_history: history
+            .into_iter()
+            .filter_map(|(second, count)| Some((Timestamp::from_second(second).ok()?, count)))
+            .collect(),
     })
 }
 
@@ -128,7 +161,11 @@ impl<P: Strategy> StrategyPluginService for Served<P> {
     async fn run(&self, request: Request<v1::RunRequest>) -> Reply<v1::RunResponse> {
         let (request, plugin) = (request.into_inner(), self.current()?);
         let proposal = input(&request).and_then(|input| plugin.run(&input)).map_err(Error::into_status)?;
-        Ok(Response::new(v1::RunResponse { action: Some(proposal.into_wire()), check: request.check, timestamped_metric: Vec::new() }))
+        Ok(Response::new(v1::RunResponse {
+            action: Some(proposal.into_wire()),
+            check: request.check,
+            timestamped_metric: Vec::new(),
+        }))
     }
 }
 
@@ -138,7 +175,11 @@ mod tests {
 
     #[test]
     fn a_host_reads_only_sensible_answers() {
-        let read = |direction: i32, count| Proposal::from_wire(Some(ScalingAction { direction, count, ..ScalingAction::default() })).map(|p| p.answer).ok();
+        let read = |direction: i32, count| {
+            Proposal::from_wire(Some(ScalingAction { direction, count, ..ScalingAction::default() }))
+                .map(|p| p.answer)
+                .ok()
+        };
         assert_eq!(read(1, 0), Some(Answer::Hold));
         assert_eq!(read(1, -7), Some(Answer::Hold));
         assert_eq!(read(2, 0), Some(Answer::Down(0)));

@@ -7,13 +7,23 @@ use serde::{Deserialize, Serialize};
 use tidewright_decision::Capacity;
 use tidewright_proto::{
     base::PluginType,
-    ext::{self, operations_service_server::{OperationsService, OperationsServiceServer}},
+    ext::{
+        self,
+        operations_service_server::{OperationsService, OperationsServiceServer},
+    },
     shared::{ScalingAction, ScalingDirection},
-    target::{self as v1, target_plugin_service_server::{TargetPluginService, TargetPluginServiceServer}},
+    target::{
+        self as v1,
+        target_plugin_service_server::{TargetPluginService, TargetPluginServiceServer},
+    },
 };
 use tonic::{Request, Response, service::Routes};
 
-use crate::{Config, Error, Keys, Plugin, Result, serve::{self, Reply, Served}, wire};
+use crate::{
+    Config, Error, Keys, Plugin, Result,
+    serve::{self, Reply, Served},
+    wire,
+};
 
 /// Our own removal of one node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,7 +69,12 @@ impl Status {
     pub fn capacity(&self) -> Capacity {
         // A node whose instance is gone is in nobody's metrics.
         let retiring = self.retirements.iter().filter(|retirement| retirement.state != "gone").count();
-        Capacity { serving: self.serving, starting: self.starting, leaving: self.leaving, retiring: retiring.try_into().unwrap_or(u32::MAX) }
+        Capacity {
+            serving: self.serving,
+            starting: self.starting,
+            leaving: self.leaving,
+            retiring: retiring.try_into().unwrap_or(u32::MAX),
+        }
     }
 
     fn to_plain(&self) -> v1::StatusResponse {
@@ -79,9 +94,21 @@ impl Status {
             since: since.map(wire::time_to),
             deadline: deadline.map(wire::time_to),
         };
-        let nodes = members.into_iter().map(|Member { node, instance, state, why }| ext::Node { node, instance, state, why }).collect();
+        let nodes = members
+            .into_iter()
+            .map(|Member { node, instance, state, why }| ext::Node { node, instance, state, why })
+            .collect();
         let retirements = retirements.into_iter().map(retirement).collect();
-        ext::OperationsResponse { status, not_ready_because: not_ready.unwrap_or_default(), serving, starting, leaving, retirements, warnings, nodes }
+        ext::OperationsResponse {
+            status,
+            not_ready_because: not_ready.unwrap_or_default(),
+            serving,
+            starting,
+            leaving,
+            retirements,
+            warnings,
+            nodes,
+        }
     }
 
     /// For hosts. All of a plain target's count is taken to be serving.
@@ -90,7 +117,9 @@ impl Status {
         let serving = if status.ready { status.count } else { 0 };
         Ok(Self {
             not_ready: (!status.ready).then(String::new),
-            serving: serving.try_into().map_err(|_| Error::failed(format!("it reported {serving}, which is not a count")))?,
+            serving: serving
+                .try_into()
+                .map_err(|_| Error::failed(format!("it reported {serving}, which is not a count")))?,
             last_event: nanos.and_then(|nanos| Timestamp::from_nanosecond(nanos.into()).ok()),
             meta: status.meta,
             ..Self::default()
@@ -99,10 +128,22 @@ impl Status {
 
     /// For hosts.
     pub fn from_wire(wire: ext::OperationsResponse) -> Result<Self> {
-        let ext::OperationsResponse { status, not_ready_because, serving, starting, leaving, retirements, warnings, nodes } = wire;
+        let ext::OperationsResponse {
+            status,
+            not_ready_because,
+            serving,
+            starting,
+            leaving,
+            retirements,
+            warnings,
+            nodes,
+        } = wire;
         let plain = Self::from_plain(status.unwrap_or_default())?;
         if plain.not_ready.is_none() && serving.checked_add(starting) != Some(plain.serving) {
-            return Err(Error::failed(format!("it reported {serving} serving and {starting} starting, but a count of {}", plain.serving)));
+            return Err(Error::failed(format!(
+                "it reported {serving} serving and {starting} starting, but a count of {}",
+                plain.serving
+            )));
         }
         let time = |time: Option<_>| time.map(|time| wire::time_from(Some(time)));
         let retirement = |ext::Retirement { node, instance, state, waiting_for, since, deadline }| Retirement {
@@ -113,7 +154,10 @@ impl Status {
             since: time(since),
             deadline: time(deadline),
         };
-        let members = nodes.into_iter().map(|ext::Node { node, instance, state, why }| Member { node, instance, state, why }).collect();
+        let members = nodes
+            .into_iter()
+            .map(|ext::Node { node, instance, state, why }| Member { node, instance, state, why })
+            .collect();
         let retirements = retirements.into_iter().map(retirement).collect();
         let not_ready = plain.not_ready.map(|_| not_ready_because);
         Ok(Self { not_ready, serving, starting, leaving, retirements, warnings, members, ..plain })
@@ -146,7 +190,9 @@ impl Action {
     /// Declines an action that was decided on another count than `count`.
     pub fn check_count(&self, count: u32) -> Result<()> {
         match self.decided_on {
-            Some(then) if then != count => Err(Error::declined(format!("the count went from {then} to {count} while this was decided"))),
+            Some(then) if then != count => {
+                Err(Error::declined(format!("the count went from {then} to {count} while this was decided")))
+            }
             _ => Ok(()),
         }
     }
@@ -165,7 +211,13 @@ impl Action {
         ];
         let mut meta = self.meta;
         meta.extend(numbers.into_iter().filter_map(|(key, number)| Some((key.into(), number?.into()))));
-        ScalingAction { count: self.count.map_or(-1, i64::from), reason: self.reason, error: false, direction: direction.into(), meta: wire::meta_to(meta) }
+        ScalingAction {
+            count: self.count.map_or(-1, i64::from),
+            reason: self.reason,
+            error: false,
+            direction: direction.into(),
+            meta: wire::meta_to(meta),
+        }
     }
 
     fn from_wire(action: Option<ScalingAction>) -> Result<Self> {
@@ -200,7 +252,8 @@ pub trait Target: Plugin {
 
 pub fn serve<P: Target>() -> ExitCode {
     serve::run::<P>(PluginType::Target, |served| {
-        Routes::new(TargetPluginServiceServer::from_arc(served.clone())).add_service(OperationsServiceServer::from_arc(served.clone()))
+        Routes::new(TargetPluginServiceServer::from_arc(served.clone()))
+            .add_service(OperationsServiceServer::from_arc(served.clone()))
     })
 }
 
@@ -232,7 +285,11 @@ impl<P: Target> OperationsService for Served<P> {
 
     async fn permit(&self, request: Request<ext::PermitRequest>) -> Reply<ext::PermitResponse> {
         let request = request.into_inner();
-        match self.current()?.permit(Config(request.config), wire::time_from(request.until)).map_err(Error::into_status)? {
+        match self
+            .current()?
+            .permit(Config(request.config), wire::time_from(request.until))
+            .map_err(Error::into_status)?
+        {
             true => Ok(Response::new(ext::PermitResponse {})),
             false => Err(tonic::Status::unimplemented("this plugin does no background work")),
         }

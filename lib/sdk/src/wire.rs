@@ -30,12 +30,18 @@ pub const PERMIT_UNTIL: &str = "tidewright.permit_until";
 pub type Meta = serde_json::Map<String, serde_json::Value>;
 
 pub fn meta_to(meta: Meta) -> Option<prost_types::Any> {
-    (!meta.is_empty()).then(|| prost_types::Any { type_url: String::new(), value: serde_json::Value::Object(meta).to_string().into() })
+    (!meta.is_empty()).then(|| prost_types::Any {
+        type_url: String::new(),
+        value: serde_json::Value::Object(meta).to_string().into(),
+    })
 }
 
 pub fn meta_from(any: Option<&prost_types::Any>) -> Result<Meta> {
     let decode = |any: &prost_types::Any| serde_json::from_slice::<Option<Meta>>(&any.value);
-    let meta = any.map(decode).transpose().map_err(|error| Error::failed(format!("the action's meta is not a JSON object: {error}")))?;
+    let meta = any
+        .map(decode)
+        .transpose()
+        .map_err(|error| Error::failed(format!("the action's meta is not a JSON object: {error}")))?;
     Ok(meta.flatten().unwrap_or_default())
 }
 

@@ -5,8 +5,12 @@ use jiff::Timestamp;
 use tidewright_pool::{Activities, CloudError, Group, Instance, Lifecycle};
 
 pub fn read(group: &AutoScalingGroup) -> Result<Group, CloudError> {
-    let size = |size: Option<i32>| size.and_then(|size| size.try_into().ok()).ok_or_else(|| CloudError::Busy("AWS described the group without its sizes".into()));
-    let suspended = |process| group.suspended_processes().iter().any(|suspended| suspended.process_name() == Some(process));
+    let size = |size: Option<i32>| {
+        size.and_then(|size| size.try_into().ok())
+            .ok_or_else(|| CloudError::Busy("AWS described the group without its sizes".into()))
+    };
+    let suspended =
+        |process| group.suspended_processes().iter().any(|suspended| suspended.process_name() == Some(process));
     let warnings = [
         (
             group.availability_zones().len() > 1 && !suspended("AZRebalance"),
@@ -14,8 +18,10 @@ pub fn read(group: &AutoScalingGroup) -> Result<Group, CloudError> {
         ),
         (suspended("Launch"), "the group's Launch process is suspended, so no instance will start"),
     ];
-    let deleting = group.status().filter(|status| !status.is_empty()).map(|status| format!("the group's status is {status:?}"));
-    let weighted = "the group uses instance weights, so its desired capacity is not a number of nodes; remove the weights";
+    let deleting =
+        group.status().filter(|status| !status.is_empty()).map(|status| format!("the group's status is {status:?}"));
+    let weighted =
+        "the group uses instance weights, so its desired capacity is not a number of nodes; remove the weights";
     let reuse = group.warm_pool_configuration().and_then(|warm| warm.instance_reuse_policy()?.reuse_on_scale_in());
     Ok(Group {
         id: id(group),
@@ -37,7 +43,8 @@ fn id(group: &AutoScalingGroup) -> String {
 }
 
 fn has_weights(group: &AutoScalingGroup) -> bool {
-    let overrides = group.mixed_instances_policy().and_then(|policy| policy.launch_template()).map(|template| template.overrides());
+    let overrides =
+        group.mixed_instances_policy().and_then(|policy| policy.launch_template()).map(|template| template.overrides());
     let planned = overrides.unwrap_or_default().iter().map(|choice| choice.weighted_capacity());
     let mut weights = planned.chain(group.instances().iter().map(|instance| instance.weighted_capacity())).flatten();
     weights.any(|weight| weight != "1") || group.desired_capacity_type().is_some_and(|unit| unit != "units")
@@ -66,14 +73,22 @@ pub fn activities(all: &[Activity]) -> Activities {
     let what = |activity: &Activity| activity.description().unwrap_or_default().to_owned();
     let status = |activity: &Activity| activity.status_code().map_or("", |code| code.as_str()).to_owned();
     // Filling and trimming the warm pool changes no capacity.
-    let is_warm = |activity: &&Activity| ["into warm pool", "Terminating EC2 instance from warm pool"].iter().any(|words| what(activity).contains(words));
+    let is_warm = |activity: &&Activity| {
+        ["into warm pool", "Terminating EC2 instance from warm pool"].iter().any(|words| what(activity).contains(words))
+    };
     let real = || all.iter().filter(|activity| !is_warm(activity));
     let ended = |activity: &&Activity| matches!(status(activity).as_str(), "Successful" | "Failed" | "Cancelled");
     let last_launch = real().filter(ended).find(|activity| what(activity).starts_with("Launching"));
     Activities {
-        last_event: real().filter_map(|activity| Timestamp::from_nanosecond(activity.end_time().or(activity.start_time())?.as_nanos()).ok()).max(),
+        last_event: real()
+            .filter_map(|activity| {
+                Timestamp::from_nanosecond(activity.end_time().or(activity.start_time())?.as_nanos()).ok()
+            })
+            .max(),
         unfinished: real().filter(|activity| !ended(activity)).map(what).collect(),
-        launch_failure: last_launch.filter(|launch| status(launch) != "Successful").map(|launch| launch.status_message().map_or_else(|| what(launch), Into::into)),
+        launch_failure: last_launch
+            .filter(|launch| status(launch) != "Successful")
+            .map(|launch| launch.status_message().map_or_else(|| what(launch), Into::into)),
     }
 }
 
@@ -83,17 +98,36 @@ mod tests {
 
     fn group(instances: &[(&str, Option<&str>)]) -> Group {
         let instance = |(state, weight): &(&str, Option<&str>)| {
-            types::Instance::builder().instance_id("i").lifecycle_state((*state).into()).set_weighted_capacity(weight.map(Into::into)).build()
+            types::Instance::builder()
+                .instance_id("i")
+                .lifecycle_state((*state).into())
+                .set_weighted_capacity(weight.map(Into::into))
+                .build()
         };
-        let group = AutoScalingGroup::builder().auto_scaling_group_name("work").auto_scaling_group_arn("arn:aws:autoscaling:eu-west-1:42:autoScalingGroup:u:n");
-        read(&group.min_size(0).max_size(9).desired_capacity(1).set_instances(Some(instances.iter().map(instance).collect())).build()).unwrap()
+        let group = AutoScalingGroup::builder()
+            .auto_scaling_group_name("work")
+            .auto_scaling_group_arn("arn:aws:autoscaling:eu-west-1:42:autoScalingGroup:u:n");
+        read(
+            &group
+                .min_size(0)
+                .max_size(9)
+                .desired_capacity(1)
+                .set_instances(Some(instances.iter().map(instance).collect()))
+                .build(),
+        )
+        .unwrap()
     }
 
     #[test]
     fn warm_instances_are_left_out_and_new_states_are_never_touched() {
-        let group = group(&["Warmed:Running", "Terminating:Wait", "Standby", "Something:New", "InService"].map(|state| (state, None)));
+        let group = group(
+            &["Warmed:Running", "Terminating:Wait", "Standby", "Something:New", "InService"].map(|state| (state, None)),
+        );
         let lifecycles: Vec<_> = group.instances.iter().map(|instance| instance.lifecycle).collect();
-        assert_eq!(lifecycles, [Lifecycle::Terminating, Lifecycle::SetAside, Lifecycle::Launching, Lifecycle::InService]);
+        assert_eq!(
+            lifecycles,
+            [Lifecycle::Terminating, Lifecycle::SetAside, Lifecycle::Launching, Lifecycle::InService]
+        );
         assert_eq!(group.id, "eu-west-1/42/work");
     }
 

@@ -6,10 +6,13 @@ mod group;
 use std::time::Duration;
 
 use aws_config::{
-    BehaviorVersion, Region, imds::credentials::ImdsCredentialsProvider, meta::region::RegionProviderChain, retry::RetryConfig,
-    sts::AssumeRoleProvider, timeout::TimeoutConfig,
+    BehaviorVersion, Region, imds::credentials::ImdsCredentialsProvider, meta::region::RegionProviderChain,
+    retry::RetryConfig, sts::AssumeRoleProvider, timeout::TimeoutConfig,
 };
-use aws_sdk_autoscaling::{Client, config::{self, Credentials}};
+use aws_sdk_autoscaling::{
+    Client,
+    config::{self, Credentials},
+};
 use errors::explain;
 use tidewright_pool::{Activities, Cloud, CloudError, Group, PoolTarget, Provider, Vacancy};
 use tidewright_sdk::{Config, Description, Error, Key, KeyType, Result};
@@ -25,28 +28,60 @@ impl Provider for Aws {
     const GROUP_KEY: &str = "aws_asg_name";
 
     fn describe() -> Description {
-        let keys = ["aws_region", "aws_access_key_id", "aws_secret_access_key", "aws_session_token", "aws_credential_provider", "aws_assume_role_arn"];
-        Description::new("aws-asg", env!("CARGO_PKG_VERSION")).with_keys(keys.map(|name| Key::plugin(name, KeyType::Text)))
+        let keys = [
+            "aws_region",
+            "aws_access_key_id",
+            "aws_secret_access_key",
+            "aws_session_token",
+            "aws_credential_provider",
+            "aws_assume_role_arn",
+        ];
+        Description::new("aws-asg", env!("CARGO_PKG_VERSION"))
+            .with_keys(keys.map(|name| Key::plugin(name, KeyType::Text)))
     }
 
     async fn connect(config: &Config) -> Result<Self> {
         let region = RegionProviderChain::first_try(config.text("aws_region").map(|name| Region::new(name.to_owned())));
-        let timeouts = TimeoutConfig::builder().operation_attempt_timeout(Duration::from_secs(8)).operation_timeout(Duration::from_secs(12));
-        let mut loader = aws_config::defaults(BehaviorVersion::latest()).region(region.or_default_provider().or_else("us-east-1")).timeout_config(timeouts.build());
-        match (config.text("aws_access_key_id").zip(config.text("aws_secret_access_key")), config.text("aws_credential_provider")) {
+        let timeouts = TimeoutConfig::builder()
+            .operation_attempt_timeout(Duration::from_secs(8))
+            .operation_timeout(Duration::from_secs(12));
+        let mut loader = aws_config::defaults(BehaviorVersion::latest())
+            .region(region.or_default_provider().or_else("us-east-1"))
+            .timeout_config(timeouts.build());
+        match (
+            config.text("aws_access_key_id").zip(config.text("aws_secret_access_key")),
+            config.text("aws_credential_provider"),
+        ) {
             (Some((id, secret)), _) => {
-                loader = loader.credentials_provider(Credentials::new(id, secret, config.text("aws_session_token").map(Into::into), None, "config"));
+                loader = loader.credentials_provider(Credentials::new(
+                    id,
+                    secret,
+                    config.text("aws_session_token").map(Into::into),
+                    None,
+                    "config",
+                ));
             }
-            (None, Some("ec2_role")) => loader = loader.credentials_provider(ImdsCredentialsProvider::builder().build()),
-            (None, Some(other)) => return Err(Error::failed(format!("`aws_credential_provider` is {other:?}; write \"ec2_role\" or remove it"))),
+            (None, Some("ec2_role")) => {
+                loader = loader.credentials_provider(ImdsCredentialsProvider::builder().build())
+            }
+            (None, Some(other)) => {
+                return Err(Error::failed(format!(
+                    "`aws_credential_provider` is {other:?}; write \"ec2_role\" or remove it"
+                )));
+            }
             (None, None) => {}
         }
         let shared = loader.load().await;
         let mut client = config::Builder::from(&shared);
         if let Some(role) = config.text("aws_assume_role_arn") {
-            client = client.credentials_provider(AssumeRoleProvider::builder(role).session_name("tidewright").configure(&shared).build().await);
+            client = client.credentials_provider(
+                AssumeRoleProvider::builder(role).session_name("tidewright").configure(&shared).build().await,
+            );
         }
-        Ok(Self { reads: Client::from_conf(client.clone().build()), writes: Client::from_conf(client.retry_config(RetryConfig::disabled()).build()) })
+        Ok(Self {
+            reads: Client::from_conf(client.clone().build()),
+            writes: Client::from_conf(client.retry_config(RetryConfig::disabled()).build()),
+        })
     }
 }
 
@@ -54,9 +89,14 @@ impl Cloud for Aws {
     const INSTANCE_ATTRIBUTE: &str = "unique.platform.aws.instance-id";
 
     async fn group(&self, name: &str) -> Result<Group, CloudError> {
-        let pages = self.reads.describe_auto_scaling_groups().auto_scaling_group_names(name).into_paginator().items().send();
+        let pages =
+            self.reads.describe_auto_scaling_groups().auto_scaling_group_names(name).into_paginator().items().send();
         let found = pages.try_collect().await.map_err(explain("DescribeAutoScalingGroups"))?;
-        let missing = || CloudError::Refused(format!("there is no Auto Scaling group {name:?}; check `aws_asg_name` and `aws_region`"));
+        let missing = || {
+            CloudError::Refused(format!(
+                "there is no Auto Scaling group {name:?}; check `aws_asg_name` and `aws_region`"
+            ))
+        };
         group::read(found.iter().find(|group| group.auto_scaling_group_name() == Some(name)).ok_or_else(missing)?)
     }
 
@@ -71,12 +111,18 @@ impl Cloud for Aws {
         let call = self.reads.describe_instance_refreshes().auto_scaling_group_name(name).max_records(1);
         let reply = call.send().await.map_err(explain("DescribeInstanceRefreshes"))?;
         let mut statuses = reply.instance_refreshes().iter().filter_map(|refresh| Some(refresh.status()?.as_str()));
-        let active = statuses.find(|status| !matches!(*status, "Successful" | "Failed" | "Cancelled" | "RollbackFailed" | "RollbackSuccessful"));
+        let active = statuses.find(|status| {
+            !matches!(*status, "Successful" | "Failed" | "Cancelled" | "RollbackFailed" | "RollbackSuccessful")
+        });
         Ok(active.map(|status| format!("an instance refresh is {status}, which holds scale-in")))
     }
 
     async fn raise_desired(&self, name: &str, desired: u32) -> Result<(), CloudError> {
-        let call = self.writes.update_auto_scaling_group().auto_scaling_group_name(name).desired_capacity(desired.try_into().unwrap_or(i32::MAX));
+        let call = self
+            .writes
+            .update_auto_scaling_group()
+            .auto_scaling_group_name(name)
+            .desired_capacity(desired.try_into().unwrap_or(i32::MAX));
         call.send().await.map(drop).map_err(explain("UpdateAutoScalingGroup"))
     }
 

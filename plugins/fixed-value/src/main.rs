@@ -1,6 +1,9 @@
 //! The `fixed-value` strategy: a constant count, whatever the metrics.
 
-use tidewright_sdk::{Config, Description, Key, KeyType, Plugin, Result, strategy::{self, Input, Proposal, Strategy}};
+use tidewright_sdk::{
+    Config, Description, Key, KeyType, Plugin, Result,
+    strategy::{self, Input, Proposal, Strategy},
+};
 
 struct FixedValue;
 
@@ -13,7 +16,9 @@ impl Strategy for FixedValue {
 
 impl Plugin for FixedValue {
     fn describe() -> Description {
-        let description = Description::new("fixed-value", env!("CARGO_PKG_VERSION")).with_keys([Key::policy("value", KeyType::Int).required()]);
+        let description =
+            Description::new("fixed-value", env!("CARGO_PKG_VERSION"))
+                .with_keys([Key::policy("value", KeyType::Int).required()]);
         Description { stateless: true, single_point: true, ..description }
     }
 
@@ -29,7 +34,8 @@ fn main() -> std::process::ExitCode {
 #[test]
 fn asks_for_its_value() {
     use tidewright_sdk::Answer::*;
-    let answer = |value, count| FixedValue.run(&Input::of([("value", value)], &[], count)).ok().map(|proposal| proposal.answer);
+    let answer =
+        |value, count| FixedValue.run(&Input::of([("value", value)], &[], count)).ok().map(|proposal| proposal.answer);
     assert_eq!([answer("7", 3), answer("0", 6), answer("6", 6)], [Some(Up(7)), Some(Down(0)), Some(Hold)]);
     assert_eq!([answer("2.5", 1), answer("-1", 1), answer("", 1)], [None; 3]);
 }

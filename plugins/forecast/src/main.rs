@@ -20,26 +20,51 @@ struct Forecast;
 
 /// Utilisation is flat while scaling works, so the pattern is in utilisation times the nodes that served.
 fn demand(input: &Input, is_total: bool) -> Series {
-    let served = |time| input.serving_history.partition_point(|(since, _)| *since <= time).checked_sub(1).map(|index| input.serving_history[index].1.max(1));
+    let served = |time| {
+        input
+            .serving_history
+            .partition_point(|(since, _)| *since <= time)
+            .checked_sub(1)
+            .map(|index| input.serving_history[index].1.max(1))
+    };
     let points = input.points.iter().filter(|point| point.value.is_finite());
-    Series::new(points.filter_map(|point| Some((point.time.as_second(), point.value * f64::from(if is_total { 1 } else { served(point.time)? })))).collect())
+    Series::new(
+        points
+            .filter_map(|point| {
+                Some((point.time.as_second(), point.value * f64::from(if is_total { 1 } else { served(point.time)? })))
+            })
+            .collect(),
+    )
 }
 
 impl Strategy for Forecast {
     fn run(&self, input: &Input) -> Result<Proposal> {
-        let (is_total, lead) = (input.config.choice("metric", &METRICS)?, input.config.duration("lead_time")?.unwrap_or(LEAD_TIME));
+        let (is_total, lead) =
+            (input.config.choice("metric", &METRICS)?, input.config.duration("lead_time")?.unwrap_or(LEAD_TIME));
         if lead.as_secs() == 0 || lead.as_secs() > 12 * 3600 {
             return Err(Error::failed("`lead_time` must be from 1s to 12h"));
         }
         let (nodes, last) = (f64::from(input.count.max(1)), input.last()?);
         // The host also asks with retiring nodes added, so demand is shared among the nodes that really served.
-        let sharing = if is_total { nodes } else { input.serving_history.last().map_or(nodes, |(_, serving)| f64::from(*serving).max(1.0)) };
+        let sharing = if is_total {
+            nodes
+        } else {
+            input.serving_history.last().map_or(nodes, |(_, serving)| f64::from(*serving).max(1.0))
+        };
         let now = if is_total { last / nodes } else { last };
         let (value, remark) = match demand(input, is_total).forecast(lead.as_secs() as i64) {
             Err(why) => (now, format!("no forecast, since {why}")),
             Ok(soon) => {
                 let expected = soon.peak / sharing;
-                (expected.max(now), format!("the {} pattern expects {} within {}", soon.pattern, metric(expected), duration::format(lead)))
+                (
+                    expected.max(now),
+                    format!(
+                        "the {} pattern expects {} within {}",
+                        soon.pattern,
+                        metric(expected),
+                        duration::format(lead)
+                    ),
+                )
             }
         };
         let proposal = propose(input, value)?;
@@ -49,8 +74,13 @@ impl Strategy for Forecast {
 
 impl Plugin for Forecast {
     fn describe() -> Description {
-        let own = [Key::policy("lead_time", KeyType::Duration).default(&duration::format(LEAD_TIME)), Key::policy("metric", KeyType::Text).one_of(&METRICS)];
-        let description = Description::new("forecast", env!("CARGO_PKG_VERSION")).with_keys(tidewright_target_value::keys()).with_keys(own);
+        let own = [
+            Key::policy("lead_time", KeyType::Duration).default(&duration::format(LEAD_TIME)),
+            Key::policy("metric", KeyType::Text).one_of(&METRICS),
+        ];
+        let description = Description::new("forecast", env!("CARGO_PKG_VERSION"))
+            .with_keys(tidewright_target_value::keys())
+            .with_keys(own);
         Description { stateless: true, wants_serving_history: true, ..description }
     }
 
@@ -70,8 +100,15 @@ fn it_never_asks_for_less_than_target_value() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (count, time) = (random.u32(0..30), |step: i64| jiff::Timestamp::from_second(step * 600).unwrap());
-        let point = |step| Point { time: time(step), value: 70.0 + 50.0 * (step as f64 / 144.0 * std::f64::consts::TAU).sin() + random.f64() };
-        let input = Input { points: (0..500 + seed as i64).map(point).collect(), serving_history: vec![(time(0), count)], ..Input::of([("target", "70")], &[], count) };
+        let point = |step| Point {
+            time: time(step),
+            value: 70.0 + 50.0 * (step as f64 / 144.0 * std::f64::consts::TAU).sin() + random.f64(),
+        };
+        let input = Input {
+            points: (0..500 + seed as i64).map(point).collect(),
+            serving_history: vec![(time(0), count)],
+            ..Input::of([("target", "70")], &[], count)
+        };
         let wanted = |proposal: Result<Proposal>| match proposal.unwrap().answer {
             Answer::Up(count) | Answer::Down(count) => count,
             Answer::Hold => count,

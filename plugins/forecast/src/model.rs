@@ -55,7 +55,8 @@ impl Series {
             return Some(later);
         }
         let (before, earlier) = *self.points.get(next.checked_sub(1)?)?;
-        (after - before <= self.longest_gap).then(|| earlier + (later - earlier) * (time - before) as f64 / (after - before) as f64)
+        (after - before <= self.longest_gap)
+            .then(|| earlier + (later - earlier) * (time - before) as f64 / (after - before) as f64)
     }
 
     /// The median at this time of past periods, so that one odd day does not become the pattern.
@@ -68,7 +69,9 @@ impl Series {
     /// The recent demand, moved as the usual shape moves in the next `ahead`, in proportion to today's level.
     fn predict(&self, now: i64, ahead: i64, model: Model) -> Option<f64> {
         let (points, apart) = model.level;
-        let mean = |value: &dyn Fn(i64) -> Option<f64>| (0..points).map(|back| value(now - back * apart)).sum::<Option<f64>>().map(|sum| sum / points as f64);
+        let mean = |value: &dyn Fn(i64) -> Option<f64>| {
+            (0..points).map(|back| value(now - back * apart)).sum::<Option<f64>>().map(|sum| sum / points as f64)
+        };
         let (actual, usual) = (mean(&|time| self.at(time))?, mean(&|time| self.usual(time, model))?);
         let level = if usual > 0.0 { (actual / usual).clamp(0.5, 2.0) } else { 1.0 };
         Some((actual + level * (self.usual(now + ahead, model)? - usual)).max(0.0))
@@ -79,7 +82,12 @@ impl Series {
         // On a fixed grid, so that the verdict does not flicker from one evaluation to the next.
         let (pace, mut sums, mut trials) = (DAY / TRIALS, [0.0; 3], 0);
         for time in (0..TRIALS).map(|back| ((now - lead) / pace - back) * pace) {
-            let trial = || Some((self.at(time + lead)?, [self.predict(time, lead, model)?, self.at(time + lead - model.period)?, self.at(time)?]));
+            let trial = || {
+                Some((
+                    self.at(time + lead)?,
+                    [self.predict(time, lead, model)?, self.at(time + lead - model.period)?, self.at(time)?],
+                ))
+            };
             if let Some((actual, guesses)) = trial() {
                 sums.iter_mut().zip(guesses).for_each(|(sum, guess)| *sum += (guess - actual).abs());
                 trials += 1;
@@ -93,20 +101,29 @@ impl Series {
     pub fn forecast(&self, lead: i64) -> Result<Forecast, &'static str> {
         const TOO_SHORT: &str = "it needs two days of history";
         let now = self.points.last().ok_or(TOO_SHORT)?.0;
-        let tried: Vec<_> = MODELS.into_iter().filter_map(|model| Some((self.errors(now, lead, model)?, model))).collect();
+        let tried: Vec<_> =
+            MODELS.into_iter().filter_map(|model| Some((self.errors(now, lead, model)?, model))).collect();
         // A weekly pattern knows about Monday before Sunday's errors show it, so it wins unless it is clearly worse.
         let score = |(errors, model): &&(Errors, Model)| errors.model * if model.period == DAY { 1.5 } else { 1.0 };
         let (errors, model) = tried.iter().min_by(|a, b| score(a).total_cmp(&score(b))).ok_or(TOO_SHORT)?;
         // A quiet day is as well foretold by "no change", so the pattern may also prove itself on this day of its last period.
         let proves_itself = |errors: &Errors| errors.model < errors.no_change * MARGIN;
-        let earlier = || (model.period > DAY).then(|| self.errors(now - model.period + DAY, lead, *model).or_else(|| self.errors(now - model.period + DAY, lead, DAILY)))?;
+        let earlier = || {
+            (model.period > DAY).then(|| {
+                self.errors(now - model.period + DAY, lead, *model)
+                    .or_else(|| self.errors(now - model.period + DAY, lead, DAILY))
+            })?
+        };
         if errors.model > errors.last_period * (1.0 + 1e-9) + 1e-9 {
             return Err("its recent error is worse than that of \"same as last period\"");
         } else if !proves_itself(errors) && !earlier().is_some_and(|errors| proves_itself(&errors)) {
             return Err("the load shows no daily or weekly pattern");
         }
         let expected = (1..=8).map(|part| self.predict(now, lead * part / 8, *model)).collect::<Option<Vec<f64>>>();
-        Ok(Forecast { peak: expected.ok_or("the history has a gap at this time")?.into_iter().fold(0.0, f64::max), pattern: model.pattern })
+        Ok(Forecast {
+            peak: expected.ok_or("the history has a gap at this time")?.into_iter().fold(0.0, f64::max),
+            pattern: model.pattern,
+        })
     }
 }
 

@@ -46,17 +46,28 @@ impl Usage {
             GroupMetric::Used(Resource::Cpu) => self.cpu_stats.percent,
             GroupMetric::Used(Resource::Memory) => memory,
             GroupMetric::Share(Resource::Cpu) => self.cpu_stats.total_ticks * 100.0 / alloc.resources.cpu as f64,
-            GroupMetric::Share(Resource::Memory) => (memory / 1_048_576.0).floor() * 100.0 / alloc.resources.memory as f64,
+            GroupMetric::Share(Resource::Memory) => {
+                (memory / 1_048_576.0).floor() * 100.0 / alloc.resources.memory as f64
+            }
         }
     }
 }
 
 pub async fn measure(view: &View, fold: Fold, metric: GroupMetric, group: &GroupId) -> Result<f64> {
-    let running: Vec<Alloc> = view.read(|cluster| cluster.allocs_of(group).filter(|alloc| alloc.status == ClientStatus::Running).cloned().collect()).await?;
+    let running: Vec<Alloc> = view
+        .read(|cluster| {
+            cluster.allocs_of(group).filter(|alloc| alloc.status == ClientStatus::Running).cloned().collect()
+        })
+        .await?;
     let read = |alloc: Alloc| async move {
-        let stats: Stats = view.client().get(&["client", "allocation", &alloc.id, "stats"], &[("namespace", &group.job.namespace)]).await?;
+        let stats: Stats = view
+            .client()
+            .get(&["client", "allocation", &alloc.id, "stats"], &[("namespace", &group.job.namespace)])
+            .await?;
         // Before its first sample, an allocation reports zeros for no tasks.
-        Ok::<_, Error>(stats.tasks.is_some_and(|tasks| !tasks.is_empty()).then(|| stats.resource_usage.of(metric, &alloc)))
+        Ok::<_, Error>(
+            stats.tasks.is_some_and(|tasks| !tasks.is_empty()).then(|| stats.resource_usage.of(metric, &alloc)),
+        )
     };
     let values: Vec<Option<f64>> = stream::iter(running).map(read).buffer_unordered(AT_ONCE).try_collect().await?;
     let values: Vec<f64> = values.into_iter().flatten().collect();
@@ -65,6 +76,8 @@ pub async fn measure(view: &View, fold: Fold, metric: GroupMetric, group: &Group
         Fold::Min => f64::min,
         Fold::Max => f64::max,
     });
-    let folded = folded.ok_or_else(|| Error::failed(format!("{group} has no running allocation with statistics that this token can read")))?;
+    let folded = folded.ok_or_else(|| {
+        Error::failed(format!("{group} has no running allocation with statistics that this token can read"))
+    })?;
     Ok(if fold == Fold::Avg { folded / values.len() as f64 } else { folded })
 }

@@ -10,12 +10,21 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::{StreamExt, stream::{self, BoxStream}};
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use jiff::Timestamp;
 use query::{PoolMetric, Query};
 use tidewright_nomad::{Client, Cluster, Scope, Sight, View};
-use tidewright_pool::{Pool, fit::{self, Planner}};
-use tidewright_sdk::{Apm, Config, Description, Error, Key, KeyType, Plugin, Point, Result, apm::{self, Range, Series}};
+use tidewright_pool::{
+    Pool,
+    fit::{self, Planner},
+};
+use tidewright_sdk::{
+    Apm, Config, Description, Error, Key, KeyType, Plugin, Point, Result,
+    apm::{self, Range, Series},
+};
 
 /// Changes are gathered for this long before blocked work is looked at, so that a burst is one wake.
 const BATCH: Duration = Duration::from_millis(250);
@@ -56,7 +65,9 @@ impl NomadApm {
         let mut sighted = self.sighted.lock().await;
         if sighted.is_none_or(|at| at.elapsed() > SIGHT_LASTS) {
             if let Sight::Blind(namespace) = self.pools.client().sight().await? {
-                return Err(Error::failed(format!("the Nomad token cannot see allocations in the namespace {namespace}; grant read-job on namespace \"*\"")));
+                return Err(Error::failed(format!(
+                    "the Nomad token cannot see allocations in the namespace {namespace}; grant read-job on namespace \"*\""
+                )));
             }
             *sighted = Some(Instant::now());
         }
@@ -68,14 +79,17 @@ impl NomadApm {
         if load_jobs {
             self.pools.load_jobs(self.pools.read(|cluster| fit::missing_jobs(pool, cluster)).await?).await?;
         }
-        let planned = self.pools.read(|cluster| look(cluster, self.planners.lock().unwrap_or_else(PoisonError::into_inner).entry(pool.clone()).or_default()));
+        let planned = self.pools.read(|cluster| {
+            look(cluster, self.planners.lock().unwrap_or_else(PoisonError::into_inner).entry(pool.clone()).or_default())
+        });
         Ok(planned.await?)
     }
 
     /// The nodes that blocked work calls for, and the number of its allocations. None while there is no such work.
     async fn pressure(&self, pool: &Pool) -> Option<(u32, u32)> {
         self.pools.read(|cluster| cluster.blocked().next().map(drop)).await.ok()??;
-        let demand = self.plan(pool, true, |cluster, planner| planner.demand(pool, cluster, Timestamp::now())).await.ok()?;
+        let demand =
+            self.plan(pool, true, |cluster, planner| planner.demand(pool, cluster, Timestamp::now())).await.ok()?;
         (demand.blocked > 0).then_some((demand.serving + demand.new_nodes, demand.blocked))
     }
 }
@@ -83,10 +97,15 @@ impl NomadApm {
 impl Apm for NomadApm {
     async fn query(&self, query: &str, _: Range) -> Result<Vec<Series>> {
         let (value, notes) = match Query::parse(query)? {
-            Query::Group(fold, metric, group) => (groups::measure(&self.groups, fold, metric, &group).await?, Vec::new()),
+            Query::Group(fold, metric, group) => {
+                (groups::measure(&self.groups, fold, metric, &group).await?, Vec::new())
+            }
             Query::Pool(metric, pool) => {
                 let uses_the_model = !matches!(metric, PoolMetric::Allocated(_));
-                self.plan(&pool, uses_the_model, |cluster, planner| pools::measure(metric, &pool, cluster, planner, Timestamp::now())).await??
+                self.plan(&pool, uses_the_model, |cluster, planner| {
+                    pools::measure(metric, &pool, cluster, planner, Timestamp::now())
+                })
+                .await??
             }
         };
         Ok(vec![Series { points: vec![Point { time: Timestamp::now(), value }], notes }])
@@ -94,7 +113,9 @@ impl Apm for NomadApm {
 
     /// Wakes when the pool's blocked work changes, and once more when it is gone.
     fn watch(self: Arc<Self>, query: String) -> BoxStream<'static, ()> {
-        let Ok(Query::Pool(PoolMetric::Demanded(_) | PoolMetric::RequiredNodes | PoolMetric::BlockedAllocations, pool)) = Query::parse(&query) else {
+        let Ok(Query::Pool(PoolMetric::Demanded(_) | PoolMetric::RequiredNodes | PoolMetric::BlockedAllocations, pool)) =
+            Query::parse(&query)
+        else {
             return stream::empty().boxed();
         };
         // Weak, so that a reload ends the old view, and with it this stream.

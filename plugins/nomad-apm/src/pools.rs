@@ -18,17 +18,29 @@ impl Resource {
     /// The percentage, and the figures behind it.
     fn share(self, used: Resources, capacity: Resources) -> (f64, String) {
         let unit = if self == Self::Cpu { "MHz" } else { "MB" };
-        (self.of(used) as f64 * 100.0 / self.of(capacity) as f64, format!("{} of {} {unit}", self.of(used), self.of(capacity)))
+        (
+            self.of(used) as f64 * 100.0 / self.of(capacity) as f64,
+            format!("{} of {} {unit}", self.of(used), self.of(capacity)),
+        )
     }
 }
 
 /// The value and its notes.
-pub fn measure(metric: PoolMetric, pool: &Pool, cluster: &Cluster, planner: &mut Planner, now: Timestamp) -> Result<(f64, Vec<String>)> {
+pub fn measure(
+    metric: PoolMetric,
+    pool: &Pool,
+    cluster: &Cluster,
+    planner: &mut Planner,
+    now: Timestamp,
+) -> Result<(f64, Vec<String>)> {
     match metric {
         PoolMetric::Allocated(resource) => {
             let usage = usage(pool, cluster);
             if usage.serving == 0 {
-                return Err(Error::failed(format!("the pool has no serving node; {} nodes match it", pool.nodes(cluster).count())));
+                return Err(Error::failed(format!(
+                    "the pool has no serving node; {} nodes match it",
+                    pool.nodes(cluster).count()
+                )));
             }
             let (share, figures) = resource.share(usage.allocated, usage.capacity);
             Ok((share, vec![format!("{figures} on {} serving nodes", usage.serving)]))
@@ -63,16 +75,42 @@ mod tests {
     fn add(cluster: &mut Cluster, datacenter: &str, memory: u64, draining: bool, allocs: &[(JobKind, u64)]) {
         let (id, amount) = (cluster.nodes().count().to_string(), |memory| Resources { memory, ..Resources::default() });
         for (kind, memory) in allocs {
-            let group = tidewright_nomad::GroupId { job: tidewright_nomad::JobId { id: format!("{kind:?}"), ..Default::default() }, ..Default::default() };
+            let group = tidewright_nomad::GroupId {
+                job: tidewright_nomad::JobId { id: format!("{kind:?}"), ..Default::default() },
+                ..Default::default()
+            };
             let (name, node) = (format!("{id}{kind:?}").into(), id.as_str().into());
-            cluster.put_alloc(Alloc { id: name, node, group: group.into(), kind: Some(*kind), resources: amount(*memory), ..Alloc::default() });
+            cluster.put_alloc(Alloc {
+                id: name,
+                node,
+                group: group.into(),
+                kind: Some(*kind),
+                resources: amount(*memory),
+                ..Alloc::default()
+            });
         }
-        cluster.put_node(Node { id, class: "work".into(), datacenter: datacenter.into(), capacity: amount(memory), draining, ..Node::default() });
+        cluster.put_node(Node {
+            id,
+            class: "work".into(),
+            datacenter: datacenter.into(),
+            capacity: amount(memory),
+            draining,
+            ..Node::default()
+        });
     }
 
     fn memory(cluster: &Cluster, datacenter: Option<&str>) -> Option<String> {
-        let pool = Pool::from_config(&[("node_class", "work"), datacenter.map_or(("", ""), |name| ("datacenter", name))].into()).unwrap();
-        let measured = measure(PoolMetric::Allocated(Resource::Memory), &pool, cluster, &mut Planner::default(), Timestamp::UNIX_EPOCH);
+        let pool = Pool::from_config(
+            &[("node_class", "work"), datacenter.map_or(("", ""), |name| ("datacenter", name))].into(),
+        )
+        .unwrap();
+        let measured = measure(
+            PoolMetric::Allocated(Resource::Memory),
+            &pool,
+            cluster,
+            &mut Planner::default(),
+            Timestamp::UNIX_EPOCH,
+        );
         measured.ok().map(|(value, _)| format!("{value:.3}"))
     }
 
@@ -82,7 +120,10 @@ mod tests {
         add(&mut cluster, "euw", 14495, false, &[(JobKind::Service, 2176)]);
         add(&mut cluster, "euw", 14495, false, &[]);
         add(&mut cluster, "eun", 72475, false, &[(JobKind::Service, 51192)]);
-        assert_eq!([Some("euw"), None, Some("other")].map(|name| memory(&cluster, name)), [Some("7.506".into()), Some("52.597".into()), None]);
+        assert_eq!(
+            [Some("euw"), None, Some("other")].map(|name| memory(&cluster, name)),
+            [Some("7.506".into()), Some("52.597".into()), None]
+        );
     }
 
     #[test]

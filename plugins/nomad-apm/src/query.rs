@@ -66,7 +66,11 @@ impl Query {
             Some(("node", metric)) => Ok(Self::Pool(word("metric", metric, &POOL_METRICS)?, pool(subject)?)),
             Some(("taskgroup", rest)) => {
                 let (fold, metric) = rest.split_once('_').unwrap_or((rest, ""));
-                Ok(Self::Group(word("operation", fold, &FOLDS)?, word("metric", metric, &GROUP_METRICS)?, group(subject)?))
+                Ok(Self::Group(
+                    word("operation", fold, &FOLDS)?,
+                    word("metric", metric, &GROUP_METRICS)?,
+                    group(subject)?,
+                ))
             }
             _ => Err(Error::failed(format!(
                 "cannot read the query {text:?}; write node_METRIC/node_class=NAME or taskgroup_OP_METRIC/GROUP/JOB@NAMESPACE, \
@@ -78,13 +82,18 @@ impl Query {
 
 fn pool(subject: &str) -> Result<Pool> {
     // The older form is `VALUE/class`.
-    if let Some((value, key)) = subject.rsplit_once('/').filter(|(value, _)| !Pool::KEYS.iter().any(|key| value.starts_with(&format!("{key}=")))) {
+    if let Some((value, key)) = subject
+        .rsplit_once('/')
+        .filter(|(value, _)| !Pool::KEYS.iter().any(|key| value.starts_with(&format!("{key}="))))
+    {
         return Pool::from_config(&[(if Pool::KEYS.contains(&key) { key } else { "node_class" }, value)].into());
     }
     let mut keys = Keys::new();
     for (key, value) in subject.split_terminator(',').flat_map(|pair| form_urlencoded::parse(pair.as_bytes())) {
         if !Pool::KEYS.contains(&key.as_ref()) || keys.insert(key.to_string(), value.into()).is_some() {
-            return Err(Error::failed(format!("{key:?} cannot name a pool here; write each of node_class, datacenter and node_pool at most once, as KEY=VALUE")));
+            return Err(Error::failed(format!(
+                "{key:?} cannot name a pool here; write each of node_class, datacenter and node_pool at most once, as KEY=VALUE"
+            )));
         }
     }
     Pool::from_config(&Config(keys))
@@ -108,9 +117,13 @@ mod tests {
 
     #[test]
     fn reads_the_old_and_the_new_long_forms() {
-        let pool = |keys: Config| Ok(Query::Pool(PoolMetric::Allocated(Resource::Cpu), Pool::from_config(&keys).unwrap()));
+        let pool =
+            |keys: Config| Ok(Query::Pool(PoolMetric::Allocated(Resource::Cpu), Pool::from_config(&keys).unwrap()));
         assert_eq!(Query::parse("node_percentage-allocated_cpu/work/class"), pool([("node_class", "work")].into()));
-        assert_eq!(Query::parse("node_percentage-allocated_cpu/node_class=a%2Cb+c,datacenter=e/u\n"), pool([("node_class", "a,b c"), ("datacenter", "e/u")].into()));
+        assert_eq!(
+            Query::parse("node_percentage-allocated_cpu/node_class=a%2Cb+c,datacenter=e/u\n"),
+            pool([("node_class", "a,b c"), ("datacenter", "e/u")].into())
+        );
         let group = |text| match Query::parse(text) {
             Ok(Query::Group(Fold::Avg, GroupMetric::Share(Resource::Cpu), id)) => id.to_string(),
             other => format!("{other:?}"),

@@ -8,7 +8,10 @@ use jiff::Timestamp;
 use scales::Scales;
 use serde_json::json;
 use tidewright_nomad::{Client, GroupId, JobId};
-use tidewright_sdk::{Config, Description, Error, Key, KeyType, Plugin, Result, Target, target::{self, Action, Ask, Status}};
+use tidewright_sdk::{
+    Config, Description, Error, Key, KeyType, Plugin, Result, Target,
+    target::{self, Action, Ask, Status},
+};
 
 struct NomadTarget {
     client: Client,
@@ -34,7 +37,10 @@ impl Plugin for NomadTarget {
 
 impl NomadTarget {
     fn group(&self, policy: &Config) -> Result<GroupId> {
-        let job = JobId { namespace: policy.text("Namespace").unwrap_or(&self.namespace).into(), id: policy.required("Job")?.into() };
+        let job = JobId {
+            namespace: policy.text("Namespace").unwrap_or(&self.namespace).into(),
+            id: policy.required("Job")?.into(),
+        };
         Ok(GroupId { job, name: policy.required("Group")?.into() })
     }
 }
@@ -59,7 +65,10 @@ impl Target for NomadTarget {
         }
         // With no count, Nomad records only the event.
         let body = json!({ "Count": action.count, "Target": { "Job": group.job.id, "Group": group.name }, "Message": action.reason, "Meta": action.meta });
-        let sent = self.client.put::<serde_json::Value>(&["job", &group.job.id, "scale"], &[("namespace", &group.job.namespace)], &body).await;
+        let sent = self
+            .client
+            .put::<serde_json::Value>(&["job", &group.job.id, "scale"], &[("namespace", &group.job.namespace)], &body)
+            .await;
         self.scales.forget(&group.job);
         match sent {
             Err(tidewright_nomad::Error::Refused { text, .. }) if text.contains("active deployment") => {

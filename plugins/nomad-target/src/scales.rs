@@ -40,7 +40,8 @@ struct ScaleEvent {
 impl JobScale {
     pub fn status(&self, id: &GroupId) -> Result<Status> {
         let group = self.task_groups.as_ref().and_then(|groups| groups.get(&id.name));
-        let group = group.ok_or_else(|| Error::failed(format!("the job {} has no group {:?}; check `Group`", id.job.id, id.name)))?;
+        let group = group
+            .ok_or_else(|| Error::failed(format!("the job {} has no group {:?}; check `Group`", id.job.id, id.name)))?;
         // Canaries run on top of the desired count.
         let serving = group.running.min(group.desired);
         let changes = group.events.iter().flatten().filter(|event| event.count.is_some());
@@ -49,7 +50,8 @@ impl JobScale {
             serving,
             starting: group.desired - serving,
             last_event: changes.filter_map(|event| Timestamp::from_nanosecond(event.time.into()).ok()).max(),
-            meta: [(format!("nomad_autoscaler.target.nomad.{}.stopped", id.job.id), self.job_stopped.to_string())].into(),
+            meta: [(format!("nomad_autoscaler.target.nomad.{}.stopped", id.job.id), self.job_stopped.to_string())]
+                .into(),
             ..Status::default()
         })
     }
@@ -99,11 +101,17 @@ impl Scales {
 
     pub async fn fresh(&self, job: &JobId) -> Result<JobScale> {
         let found = self.client.find(&["job", &job.id, "scale"], &[("namespace", &job.namespace)]).await?;
-        found.ok_or_else(|| Error::failed(format!("there is no job {:?} in the namespace {}; check `Job` and `Namespace`", job.id, job.namespace)))
+        found.ok_or_else(|| {
+            Error::failed(format!(
+                "there is no job {:?} in the namespace {}; check `Job` and `Namespace`",
+                job.id, job.namespace
+            ))
+        })
     }
 
     pub async fn watched(&self, job: &JobId) -> Result<Arc<JobScale>> {
-        self.follower.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(follow(self.client.clone(), self.slots.clone()))));
+        self.follower
+            .get_or_init(|| AbortOnDropHandle::new(tokio::spawn(follow(self.client.clone(), self.slots.clone()))));
         let slot = lock(&self.slots).as_mut().map(|slots| {
             let slot = slots.entry(job.clone()).or_default();
             if slot.get().is_some_and(|(expires, _)| *expires < Instant::now()) {
@@ -138,7 +146,9 @@ async fn follow(client: Client, slots: Arc<Slots>) {
                     let slots = slots.get_or_insert_default();
                     for Event { namespace, payload } in events {
                         let subject = payload.job.or(payload.allocation);
-                        subject.and_then(|subject| slots.remove(&JobId { namespace, id: subject.job.unwrap_or(subject.id) }));
+                        subject.and_then(|subject| {
+                            slots.remove(&JobId { namespace, id: subject.job.unwrap_or(subject.id) })
+                        });
                     }
                     if sweep < Instant::now() {
                         slots.retain(|_, slot| slot.get().is_some_and(|(expires, _)| *expires > sweep));

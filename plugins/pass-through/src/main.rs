@@ -1,6 +1,9 @@
 //! The `pass-through` strategy: the newest point, less its fraction, is the count.
 
-use tidewright_sdk::{Config, Description, Error, Plugin, Result, number, strategy::{self, Input, Proposal, Strategy}};
+use tidewright_sdk::{
+    Config, Description, Error, Plugin, Result, number,
+    strategy::{self, Input, Proposal, Strategy},
+};
 
 struct PassThrough;
 
@@ -34,7 +37,9 @@ fn main() -> std::process::ExitCode {
 #[test]
 fn asks_for_the_newest_point() {
     use tidewright_sdk::Answer::*;
-    let answer = |limit, values: &[f64], count| PassThrough.run(&Input::of([limit], values, count)).ok().map(|proposal| proposal.answer);
+    let answer = |limit, values: &[f64], count| {
+        PassThrough.run(&Input::of([limit], values, count)).ok().map(|proposal| proposal.answer)
+    };
     assert_eq!(answer(("", ""), &[4.0, 17.9], 6), Some(Up(17)));
     assert_eq!(answer(("", ""), &[6.7], 6), Some(Hold));
     assert_eq!(answer(("", ""), &[5.99], 6), Some(Down(5)));

@@ -36,7 +36,11 @@ pub fn read(status: StatusCode, body: &[u8]) -> Result<Vec<Series>> {
     let (data, notes) = match serde_json::from_slice(body) {
         Ok(Reply { error: Some(error), .. }) => return Err(Error::Failed(error)),
         Ok(Reply { data: Some(data), warnings, .. }) if status.is_success() => (data, warnings.unwrap_or_default()),
-        _ => return Err(Error::failed(format!("the answer is {status} with no query result; check `address` and the credentials"))),
+        _ => {
+            return Err(Error::failed(format!(
+                "the answer is {status} with no query result; check `address` and the credentials"
+            )));
+        }
     };
     let streams = match data.kind {
         "scalar" => vec![Stream { value: Some(serde_json::from_str(data.result.get())?), values: Vec::new() }],
@@ -57,13 +61,19 @@ mod tests {
 
     fn values(kind: &str, result: &str) -> Result<Vec<Vec<f64>>> {
         let body = format!(r#"{{"status":"success","data":{{"resultType":"{kind}","result":{result}}}}}"#);
-        Ok(read(StatusCode::OK, body.as_bytes())?.iter().map(|series| series.points.iter().map(|point| point.value).collect()).collect())
+        Ok(read(StatusCode::OK, body.as_bytes())?
+            .iter()
+            .map(|series| series.points.iter().map(|point| point.value).collect())
+            .collect())
     }
 
     #[test]
     fn reads_each_result_type() {
         assert_eq!(values("scalar", r#"[1.5,"7"]"#), Ok(vec![vec![7.0]]));
-        assert_eq!(values("vector", r#"[{"value":[1,"1"]},{"value":[1,"+Inf"]}]"#), Ok(vec![vec![1.0], vec![f64::INFINITY]]));
+        assert_eq!(
+            values("vector", r#"[{"value":[1,"1"]},{"value":[1,"+Inf"]}]"#),
+            Ok(vec![vec![1.0], vec![f64::INFINITY]])
+        );
         assert_eq!(values("matrix", r#"[{"metric":{},"values":[[1,"1"],[2,"2e3"]]}]"#), Ok(vec![vec![1.0, 2000.0]]));
         assert_eq!(values("matrix", "[]"), Ok(vec![]));
         assert!(values("string", r#"[1,"a"]"#).is_err());
@@ -71,6 +81,9 @@ mod tests {
 
     #[test]
     fn passes_on_the_server_s_error() {
-        assert_eq!(read(StatusCode::BAD_REQUEST, br#"{"status":"error","error":"parse error"}"#), Err(Error::failed("parse error")));
+        assert_eq!(
+            read(StatusCode::BAD_REQUEST, br#"{"status":"error","error":"parse error"}"#),
+            Err(Error::failed("parse error"))
+        );
     }
 }

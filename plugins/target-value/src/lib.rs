@@ -10,7 +10,10 @@ const TOLERANCE: f64 = 0.01;
 
 /// The keys that [`propose`] reads.
 pub fn keys() -> impl Iterator<Item = Key> {
-    let own = [Key::policy("target", KeyType::Float).required(), Key::policy("threshold", KeyType::Float).default(&TOLERANCE.to_string())];
+    let own = [
+        Key::policy("target", KeyType::Float).required(),
+        Key::policy("threshold", KeyType::Float).default(&TOLERANCE.to_string()),
+    ];
     own.into_iter().chain(Input::step_keys())
 }
 
@@ -19,12 +22,18 @@ pub fn propose(input: &Input, value: f64) -> Result<Proposal> {
     let target = input.config.float("target")?.ok_or_else(|| Config::missing("target"))?;
     let tolerance = input.config.float("threshold")?.unwrap_or(TOLERANCE);
     let (count, shown) = (input.count, metric(value));
-    let (factor, ratio) = if target == 0.0 { (value, shown.clone()) } else { (value / target, format!("{shown} / {target}")) };
+    let (factor, ratio) =
+        if target == 0.0 { (value, shown.clone()) } else { (value / target, format!("{shown} / {target}")) };
     if factor < 0.0 || !target.is_finite() {
-        return Err(Error::failed(format!("{ratio} is no share of a count; the metric and `target` must be finite and of one sign")));
+        return Err(Error::failed(format!(
+            "{ratio} is no share of a count; the metric and `target` must be finite and of one sign"
+        )));
     }
     if count > 0 && (factor - 1.0).abs() <= tolerance + 1e-12 {
-        return Ok(Proposal::hold(format!("{shown} is within the {}% tolerance of {target}", unrounded(tolerance * 100.0))));
+        return Ok(Proposal::hold(format!(
+            "{shown} is within the {}% tolerance of {target}",
+            unrounded(tolerance * 100.0)
+        )));
     }
     let exact = f64::from(count.max(1)) * factor;
     let rounding = if f64::from(round_up(exact)) - exact > 1e-9 { ", rounded up" } else { "" };

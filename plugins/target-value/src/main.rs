@@ -1,6 +1,9 @@
 //! The `target-value` strategy: keep the newest point at a value.
 
-use tidewright_sdk::{Config, Description, Plugin, Result, strategy::{self, Input, Proposal, Strategy}};
+use tidewright_sdk::{
+    Config, Description, Plugin, Result,
+    strategy::{self, Input, Proposal, Strategy},
+};
 
 struct TargetValue;
 
@@ -12,7 +15,8 @@ impl Strategy for TargetValue {
 
 impl Plugin for TargetValue {
     fn describe() -> Description {
-        let description = Description::new("target-value", env!("CARGO_PKG_VERSION")).with_keys(tidewright_target_value::keys());
+        let description =
+            Description::new("target-value", env!("CARGO_PKG_VERSION")).with_keys(tidewright_target_value::keys());
         Description { stateless: true, single_point: true, ..description }
     }
 

@@ -1,6 +1,9 @@
 //! The `threshold` strategy: change the count while enough points lie within bounds.
 
-use tidewright_sdk::{Config, Description, Error, Key, KeyType, Plugin, Result, number, strategy::{self, Input, Proposal, Strategy}};
+use tidewright_sdk::{
+    Config, Description, Error, Key, KeyType, Plugin, Result, number,
+    strategy::{self, Input, Proposal, Strategy},
+};
 
 const TRIGGER: i64 = 5;
 
@@ -63,7 +66,8 @@ mod tests {
 
     fn answer(keys: &str, values: &[f64], count: u32) -> Option<Answer> {
         let keys = keys.replace("trigger", "within_bounds_trigger");
-        let pairs = keys.split(' ').filter_map(|pair| pair.split_once('=')).map(|(key, value)| (key.into(), value.into()));
+        let pairs =
+            keys.split(' ').filter_map(|pair| pair.split_once('=')).map(|(key, value)| (key.into(), value.into()));
         Threshold.run(&Input::of(Config(pairs.collect()), values, count)).ok().map(|proposal| proposal.answer)
     }
 
@@ -84,7 +88,9 @@ mod tests {
 
     #[test]
     fn of_36_nodes_memory_would_drop_one_and_cpu_holds() {
-        let low = |used: f64, total: f64| answer("lower_bound=0 upper_bound=75 delta=-1 trigger=1", &[used * 100.0 / total], 36);
+        let low = |used: f64, total: f64| {
+            answer("lower_bound=0 upper_bound=75 delta=-1 trigger=1", &[used * 100.0 / total], 36)
+        };
         assert_eq!([low(307_666.0, 332_500.0), low(536_466.0, 1_076_880.0)], [Some(Hold), Some(Down(35))]);
     }
 }

@@ -38,8 +38,11 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
     async fn is_due(&self) -> Result<bool> {
         let group = self.memory().group.clone();
         let marked = self.nomad.read(|cluster| {
-            let marked = cluster.nodes().filter(|node| Mark::on(node).is_some_and(|mark| group.as_ref().is_none_or(|group| *group == mark.group)));
-            let running = |node: &str| cluster.allocs_on(node).filter(|alloc| alloc.status != ClientStatus::Ended).count();
+            let marked = cluster.nodes().filter(|node| {
+                Mark::on(node).is_some_and(|mark| group.as_ref().is_none_or(|group| *group == mark.group))
+            });
+            let running =
+                |node: &str| cluster.allocs_on(node).filter(|alloc| alloc.status != ClientStatus::Ended).count();
             marked.map(|node| (node.id.clone(), node.modify_index, running(&node.id))).collect::<Vec<_>>()
         });
         let marked = marked.await?;
@@ -74,7 +77,9 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
                 outcome = outcome.and(self.step(&retirement.node.id).await);
             }
         }
-        if self.settings.replace_never_joined && census.members.iter().any(|member| member.standing == Standing::NeverJoined) {
+        if self.settings.replace_never_joined
+            && census.members.iter().any(|member| member.standing == Standing::NeverJoined)
+        {
             outcome = outcome.and(self.replace_never_joined().await);
         }
         outcome
@@ -90,7 +95,11 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         let census = self.census().await?;
         let allocs = self.nomad.allocs(node).await?;
         let Some(fresh) = self.nomad.node(node).await?.map(Arc::new) else { return Ok(()) };
-        let Some(retirement) = Retirement::of(&fresh, allocs.iter(), &census.group, &census.members, C::INSTANCE_ATTRIBUTE) else { return Ok(()) };
+        let Some(retirement) =
+            Retirement::of(&fresh, allocs.iter(), &census.group, &census.members, C::INSTANCE_ATTRIBUTE)
+        else {
+            return Ok(());
+        };
         let instance = &retirement.mark.instance;
         match self.step_of(&retirement, &census) {
             Step::Wait => {}
@@ -104,7 +113,15 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
             Step::Purge => {
                 // While its machine runs, a client would register again.
                 let running = fresh.status != NodeStatus::Down;
-                if !running || !self.cloud.activities(&self.settings.group).await?.unfinished.iter().any(|what| what.contains(instance)) {
+                if !running
+                    || !self
+                        .cloud
+                        .activities(&self.settings.group)
+                        .await?
+                        .unfinished
+                        .iter()
+                        .any(|what| what.contains(instance))
+                {
                     self.check_permit()?;
                     self.nomad.purge(node).await?;
                     tracing::info!("purged {}, whose instance {instance} is gone", fresh.name);
@@ -142,18 +159,34 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         let census = self.census().await?;
         // A live node without an instance ID could be on any of them.
         let anonymous = self.nomad.read(|cluster| {
-            self.settings.pool.nodes(cluster).any(|node| node.status != NodeStatus::Down && node.attributes.get(C::INSTANCE_ATTRIBUTE).is_none())
+            self.settings
+                .pool
+                .nodes(cluster)
+                .any(|node| node.status != NodeStatus::Down && node.attributes.get(C::INSTANCE_ATTRIBUTE).is_none())
         });
-        if anonymous.await? || census.outage().is_some() || census.group.no_terminations.is_some() || census.group.unusable.is_some() {
+        if anonymous.await?
+            || census.outage().is_some()
+            || census.group.no_terminations.is_some()
+            || census.group.unusable.is_some()
+        {
             return Ok(());
         }
         let now = (self.now)();
-        let due = census.members.iter().filter(|member| member.standing == Standing::NeverJoined).map(|member| &member.instance).find(|instance| {
-            let memory = self.memory();
-            let may_ask_again = |attempts: &Attempts| now >= attempts.not_before && (attempts.refused.is_none() || memory.recent_refusal(now).is_none());
-            let rested = memory.attempts.get(&instance.id).is_none_or(may_ask_again);
-            rested && instance.lifecycle == Lifecycle::InService && !(instance.protected && self.settings.respect_protection)
-        });
+        let due = census
+            .members
+            .iter()
+            .filter(|member| member.standing == Standing::NeverJoined)
+            .map(|member| &member.instance)
+            .find(|instance| {
+                let memory = self.memory();
+                let may_ask_again = |attempts: &Attempts| {
+                    now >= attempts.not_before && (attempts.refused.is_none() || memory.recent_refusal(now).is_none())
+                };
+                let rested = memory.attempts.get(&instance.id).is_none_or(may_ask_again);
+                rested
+                    && instance.lifecycle == Lifecycle::InService
+                    && !(instance.protected && self.settings.respect_protection)
+            });
         if let Some(instance) = due
             && self.terminate(&instance.id, Vacancy::Refill).await?
         {

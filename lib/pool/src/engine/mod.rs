@@ -10,7 +10,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use jiff::Timestamp;
 use tidewright_nomad::Sight;
-use tidewright_sdk::{Error, Result, target::{Ask, Status}};
+use tidewright_sdk::{
+    Error, Result,
+    target::{Ask, Status},
+};
 
 use crate::{
     Cloud, Memory, Nomad, Settings,
@@ -58,7 +61,9 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
     /// A fresh read of the group, joined with the watched nodes.
     async fn census(&self) -> Result<Census> {
         let group = self.cloud.group(&self.settings.group).await?;
-        let census = self.nomad.read(|cluster| Census::take(group, cluster, C::INSTANCE_ATTRIBUTE, self.settings, &mut self.memory(), (self.now)()));
+        let census = self.nomad.read(|cluster| {
+            Census::take(group, cluster, C::INSTANCE_ATTRIBUTE, self.settings, &mut self.memory(), (self.now)())
+        });
         Ok(census.await?)
     }
 
@@ -74,7 +79,9 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
             Sight::KnownNamespaces => "every namespace".into(),
             Sight::Blind(namespace) => format!("the namespace {namespace}"),
         };
-        Err(Error::declined(format!("the Nomad token cannot see allocations in {gap}, so a busy node could look empty; grant read-job on namespace \"*\"")))
+        Err(Error::declined(format!(
+            "the Nomad token cannot see allocations in {gap}, so a busy node could look empty; grant read-job on namespace \"*\""
+        )))
     }
 
     /// Undoes a retirement, unless someone else has taken the node over. Returns whether it did.

@@ -43,12 +43,14 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
 
     async fn scale_out(&self, mut census: Census, wanted: u32, max: u32) -> Result<()> {
         let before = census.count();
-        let mut returnable: Vec<&Retirement> = census.retirements.iter().filter(|retirement| self.could_serve_again(retirement)).collect();
+        let mut returnable: Vec<&Retirement> =
+            census.retirements.iter().filter(|retirement| self.could_serve_again(retirement)).collect();
         // The busiest first: that spares the most work a move.
         returnable.sort_by_key(|retirement| std::cmp::Reverse(retirement.waiting_for.len()));
         let mut taken_back = 0;
         for retirement in returnable.into_iter().take((wanted - before) as usize) {
-            taken_back += u32::from(self.take_back(&retirement.node.id, &census.group.id, "the pool needs it again").await?);
+            taken_back +=
+                u32::from(self.take_back(&retirement.node.id, &census.group.id, "the pool needs it again").await?);
         }
         if before + taken_back == wanted {
             return Ok(());
@@ -61,11 +63,17 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         let desired = group.desired.saturating_add(missing).min(ceiling).max(group.desired);
         let short = missing - (desired - group.desired);
         let limit = if ceiling == group.max { "the group's maximum size" } else { "max plus max_surge" };
-        let shortfall = format!("{short} short of {wanted}: desired capacity is {desired} with leaving nodes, and {limit} is {ceiling}");
+        let shortfall = format!(
+            "{short} short of {wanted}: desired capacity is {desired} with leaving nodes, and {limit} is {ceiling}"
+        );
         if desired > group.desired {
             self.check_permit()?;
             self.cloud.raise_desired(&self.settings.group, desired).await?;
-            tracing::info!("raised the desired capacity of {} from {} to {desired}", self.settings.group, group.desired);
+            tracing::info!(
+                "raised the desired capacity of {} from {} to {desired}",
+                self.settings.group,
+                group.desired
+            );
         } else if taken_back == 0 && short > 0 {
             return Err(Error::Declined(shortfall));
         }
@@ -76,21 +84,35 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
     }
 
     fn could_serve_again(&self, retirement: &Retirement) -> bool {
-        let in_service = retirement.member.as_ref().is_some_and(|member| member.instance.lifecycle == Lifecycle::InService);
-        in_service && retirement.node.status == NodeStatus::Ready && !retirement.is_committed(&self.memory(), (self.now)())
+        let in_service =
+            retirement.member.as_ref().is_some_and(|member| member.instance.lifecycle == Lifecycle::InService);
+        in_service
+            && retirement.node.status == NodeStatus::Ready
+            && !retirement.is_committed(&self.memory(), (self.now)())
     }
 
     /// How many more nodes may be drained now.
     fn allowance(&self, census: &Census) -> Result<u32> {
-        let refused = self.memory().recent_refusal((self.now)()).map(|why| format!("a termination was refused in the last 15m: {why}"));
+        let refused = self
+            .memory()
+            .recent_refusal((self.now)())
+            .map(|why| format!("a termination was refused in the last 15m: {why}"));
         if let Some(why) = census.group.no_terminations.clone().or(census.outage()).or(refused) {
             return Err(Error::Declined(why));
         }
-        let number = |stages: &[Stage]| census.retirements.iter().filter(|retirement| stages.contains(&retirement.stage)).count() as u32;
+        let number = |stages: &[Stage]| {
+            census.retirements.iter().filter(|retirement| stages.contains(&retirement.stage)).count() as u32
+        };
         let (draining, most) = (number(&[Stage::Draining]), self.settings.max_parallel_drains);
-        let above_min = census.group.desired.saturating_sub(number(&[Stage::Draining, Stage::Empty])).saturating_sub(census.group.min);
+        let above_min = census
+            .group
+            .desired
+            .saturating_sub(number(&[Stage::Draining, Stage::Empty]))
+            .saturating_sub(census.group.min);
         match (above_min, most.saturating_sub(draining)) {
-            (0, _) => Err(Error::declined(format!("the group would go below its minimum size of {}", census.group.min))),
+            (0, _) => {
+                Err(Error::declined(format!("the group would go below its minimum size of {}", census.group.min)))
+            }
             (_, 0) => Err(Error::declined(format!("{draining} nodes are draining, and max_parallel_drains is {most}"))),
             (above_min, slots) => Ok(above_min.min(slots)),
         }
@@ -104,10 +126,13 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         self.check_sight().await?;
         let own_node = self.nomad.own_node().await?;
         if must_fit {
-            self.nomad.load_jobs(self.nomad.read(|cluster| fit::missing_jobs(&self.settings.pool, cluster)).await?).await?;
+            self.nomad
+                .load_jobs(self.nomad.read(|cluster| fit::missing_jobs(&self.settings.pool, cluster)).await?)
+                .await?;
         }
         let wish = Wish { nodes, must_fit, own_node: own_node.as_deref() };
-        let chosen = self.nomad.read(|cluster| select(census, cluster, self.settings, &wish)).await?.map_err(Error::Declined)?;
+        let chosen =
+            self.nomad.read(|cluster| select(census, cluster, self.settings, &wish)).await?.map_err(Error::Declined)?;
 
         let mut started = false;
         for (node, instance) in chosen {
@@ -133,9 +158,20 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         }
         let Some(fresh) = self.nomad.node(node).await?.filter(|node| node.is_serving()) else { return Ok(false) };
         // With no deadline, work that lands at the last moment is never killed.
-        let drain = Drain { deadline: if only_if_empty { Duration::ZERO } else { self.settings.drain.deadline }, ..self.settings.drain };
+        let drain = Drain {
+            deadline: if only_if_empty { Duration::ZERO } else { self.settings.drain.deadline },
+            ..self.settings.drain
+        };
         let (purge, ignore_system_jobs) = (self.settings.purge, drain.ignore_system_jobs);
-        let mark = Mark { group: group.into(), instance, after: fresh.modify_index, purge, ignore_system_jobs, only_if_empty, returning: false };
+        let mark = Mark {
+            group: group.into(),
+            instance,
+            after: fresh.modify_index,
+            purge,
+            ignore_system_jobs,
+            only_if_empty,
+            returning: false,
+        };
         self.check_permit()?;
         self.nomad.drain(node, Some(drain), mark.to_meta()).await?;
         tracing::info!("draining {} ({})", fresh.name, mark.instance);

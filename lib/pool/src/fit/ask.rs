@@ -15,7 +15,11 @@ use super::{
 pub enum Obstacle<'a> {
     Datacenters(&'a [String]),
     NodePool(&'a str),
-    Resource { name: &'static str, needs: u64, free: u64 },
+    Resource {
+        name: &'static str,
+        needs: u64,
+        free: u64,
+    },
     Constraint(&'a Constraint),
     Lacks(&'static str, &'a str),
     Port(u16),
@@ -92,11 +96,18 @@ impl<'a> Ask<'a> {
         let job = cluster.job(&id.job)?;
         let group = job.group(&id.name)?;
         let mut ask = Self { id, job, group, rules: vec![], spreads: vec![], by_class: RefCell::default() };
-        for (constraint, whole_job) in job.constraints.iter().map(|c| (c, true)).chain(group.constraints.iter().map(|c| (c, false))) {
+        for (constraint, whole_job) in
+            job.constraints.iter().map(|c| (c, true)).chain(group.constraints.iter().map(|c| (c, false)))
+        {
             match constraint.operator.as_str() {
                 "distinct_hosts" if Config::parse_flag(&constraint.right) == Some(false) => {}
                 "distinct_hosts" | "distinct_property" => {
-                    ask.spreads.push(Spread { constraint, whole_job, limit: constraint.right.parse().unwrap_or(1), used: HashMap::new() });
+                    ask.spreads.push(Spread {
+                        constraint,
+                        whole_job,
+                        limit: constraint.right.parse().unwrap_or(1),
+                        used: HashMap::new(),
+                    });
                 }
                 _ => ask.rules.push(Rule::new(constraint)),
             }
@@ -134,7 +145,11 @@ impl<'a> Ask<'a> {
     /// A constraint on `${node.class}` that no node of the class can meet.
     pub fn may_run_on_class(&self, class: &str) -> Verdict<'a> {
         let node = Node { class: class.into(), ..Node::default() };
-        let fails = |rule: &&Rule| rule.constraint.left == "${node.class}" && !rule.constraint.right.starts_with("${") && rule.holds(&node) == Some(false);
+        let fails = |rule: &&Rule| {
+            rule.constraint.left == "${node.class}"
+                && !rule.constraint.right.starts_with("${")
+                && rule.holds(&node) == Some(false)
+        };
         self.rules.iter().find(fails).map_or(Ok(()), |rule| Err(Obstacle::Constraint(rule.constraint)))
     }
 
@@ -143,7 +158,9 @@ impl<'a> Ask<'a> {
         let size = room.size_of(self.group);
         if !room.free.covers(size) {
             let parts = Resources::NAMES.into_iter().zip(size.parts().into_iter().zip(room.free.parts()));
-            return parts.filter(|(_, (needs, free))| needs > free).try_for_each(|(name, (needs, free))| Err(Obstacle::Resource { name, needs, free }));
+            return parts
+                .filter(|(_, (needs, free))| needs > free)
+                .try_for_each(|(name, (needs, free))| Err(Obstacle::Resource { name, needs, free }));
         }
         let mut unjudged = Ok(());
         let mut defer = |verdict| match verdict {
@@ -163,7 +180,10 @@ impl<'a> Ask<'a> {
     }
 
     fn class_verdict(&self, room: &Room) -> Verdict<'a> {
-        let judge = || self.may_run_in(Some(&room.node.datacenter), Some(&room.node.pool)).and_then(|()| self.rules_verdict(room, false));
+        let judge = || {
+            self.may_run_in(Some(&room.node.datacenter), Some(&room.node.pool))
+                .and_then(|()| self.rules_verdict(room, false))
+        };
         let Some(class) = room.class else { return judge() };
         let mut known = self.by_class.borrow_mut();
         if known.len() <= class {
@@ -186,7 +206,9 @@ impl<'a> Ask<'a> {
 
     fn host_has_the_means(&self, room: &Room) -> Verdict<'a> {
         let (group, node) = (self.group, room.node);
-        let lacks = |what, wanted: &'a [String], has: &[String]| wanted.iter().find(|name| !has.contains(name)).map(|name| Obstacle::Lacks(what, name));
+        let lacks = |what, wanted: &'a [String], has: &[String]| {
+            wanted.iter().find(|name| !has.contains(name)).map(|name| Obstacle::Lacks(what, name))
+        };
         let mut volumes = group.volumes.iter().filter(|volume| volume.r#type == "host" && !volume.per_alloc);
         let obstacle = lacks("driver", &group.drivers, &node.drivers)
             .or_else(|| lacks("network mode", group.network_mode.as_slice(), &node.network_modes))
@@ -194,14 +216,21 @@ impl<'a> Ask<'a> {
             .or_else(|| room.taken_port(group).map(Obstacle::Port))
             .or_else(|| room.missing_device(group).map(Obstacle::Device))
             .or_else(|| {
-                let missing = volumes.find(|wanted| !node.host_volumes.iter().any(|(name, read_only)| *name == wanted.source && (wanted.read_only || !read_only)));
+                let missing = volumes.find(|wanted| {
+                    !node
+                        .host_volumes
+                        .iter()
+                        .any(|(name, read_only)| *name == wanted.source && (wanted.read_only || !read_only))
+                });
                 missing.map(|volume| Obstacle::Lacks("host volume", &volume.source))
             });
         obstacle.map_or(Ok(()), Err)
     }
 
     fn beyond_the_model(&self) -> Verdict<'a> {
-        if let Some(volume) = self.group.volumes.iter().find(|volume| volume.r#type != "host" || volume.per_alloc || volume.sticky) {
+        if let Some(volume) =
+            self.group.volumes.iter().find(|volume| volume.r#type != "host" || volume.per_alloc || volume.sticky)
+        {
             Err(Obstacle::Unjudged("volume", &volume.source))
         } else if self.group.has_device_constraints {
             Err(Obstacle::Unjudged("device", "constraint"))
@@ -218,8 +247,12 @@ impl<'a> Ask<'a> {
 pub fn blocked_groups(cluster: &Cluster) -> Vec<(GroupId, u32)> {
     let mut waiting = std::collections::BTreeMap::new();
     for evaluation in cluster.blocked() {
-        let job = cluster.job(&evaluation.job).filter(|job| !job.stop && matches!(job.kind, JobKind::Service | JobKind::Batch));
-        for (group, unplaced) in evaluation.groups.iter().filter_map(|(name, unplaced)| Some((job?.group(name)?, *unplaced))) {
+        let job = cluster
+            .job(&evaluation.job)
+            .filter(|job| !job.stop && matches!(job.kind, JobKind::Service | JobKind::Batch));
+        for (group, unplaced) in
+            evaluation.groups.iter().filter_map(|(name, unplaced)| Some((job?.group(name)?, *unplaced)))
+        {
             let id = GroupId { job: evaluation.job.clone(), name: group.name.clone() };
             let live = cluster.allocs_of(&id).filter(|alloc| alloc.is_wanted()).count() as u32;
             let short = unplaced.min(group.count.saturating_sub(live));

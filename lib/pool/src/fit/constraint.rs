@@ -47,7 +47,8 @@ impl<'a> Rule<'a> {
     /// None if it cannot be judged.
     pub fn holds(&self, node: &Node) -> Option<bool> {
         let (left, right) = (resolve(&self.constraint.left, node), resolve(&self.constraint.right, node));
-        let both = |test: &dyn Fn(&str, &str) -> bool| Some(left.zip(right).is_some_and(|(left, right)| test(left, right)));
+        let both =
+            |test: &dyn Fn(&str, &str) -> bool| Some(left.zip(right).is_some_and(|(left, right)| test(left, right)));
         let has = |set: &str, item: &str| set.split(',').any(|member| member.trim() == item.trim());
         match self.constraint.operator.as_str() {
             "=" | "==" | "is" => both(&|left, right| left == right),
@@ -103,7 +104,8 @@ mod tests {
 
     #[test]
     fn operators_judge_as_in_nomad() {
-        let node = Node { meta: [("n", "9"), ("set", "a, b"), ("v", "1.6.3")].into_iter().collect(), ..Node::default() };
+        let node =
+            Node { meta: [("n", "9"), ("set", "a, b"), ("v", "1.6.3")].into_iter().collect(), ..Node::default() };
         let cases = [
             ("n", "=", "9", Some(true)),
             ("absent", "=", "${meta.absent}", Some(false)),
@@ -121,7 +123,8 @@ mod tests {
             ("v", "resembles", "1", None),
         ];
         for (key, operator, right, expected) in cases {
-            let constraint = Constraint { left: format!("${{meta.{key}}}"), operator: operator.into(), right: right.into() };
+            let constraint =
+                Constraint { left: format!("${{meta.{key}}}"), operator: operator.into(), right: right.into() };
             assert_eq!(Rule::new(&constraint).holds(&node), expected, "{constraint:?}");
         }
     }
@@ -129,6 +132,9 @@ mod tests {
     #[test]
     fn globs_match_whole_names() {
         assert_eq!(["*", "eu-*", "*-1", "e*w*1", "eu-west-1"].map(|pattern| glob(pattern, "eu-west-1")), [true; 5]);
-        assert_eq!(["eu", "us-*", "*west", "e*x*1", "eu-west*west-1"].map(|pattern| glob(pattern, "eu-west-1")), [false; 5]);
+        assert_eq!(
+            ["eu", "us-*", "*west", "e*x*1", "eu-west*west-1"].map(|pattern| glob(pattern, "eu-west-1")),
+            [false; 5]
+        );
     }
 }

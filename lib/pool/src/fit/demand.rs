@@ -88,7 +88,11 @@ impl Planner {
         self.learn_shapes(pool, cluster);
         let serving: Vec<&Node> = pool.nodes(cluster).filter(|node| node.is_serving()).collect();
         let pool_now = (serving.len(), serving.iter().map(|node| node.create_index).max().unwrap_or(0));
-        let mut demand = Demand { serving: serving.len() as u32, node_size: self.shapes.first().map(|shape| shape.node.capacity), ..Demand::default() };
+        let mut demand = Demand {
+            serving: serving.len() as u32,
+            node_size: self.shapes.first().map(|shape| shape.node.capacity),
+            ..Demand::default()
+        };
         let (blocked, mut old_trials) = (blocked_groups(cluster), std::mem::take(&mut self.trials));
         let (mut sure, mut trial_nodes, mut trials) = (Vec::new(), 0, HashMap::new());
 
@@ -101,7 +105,11 @@ impl Planner {
                     let live = cluster.allocs_of(ask.id).filter(|alloc| alloc.is_wanted()).count();
                     let work = (cluster.job(&ask.id.job).map_or(0, |job| job.job_modify_index), live);
                     let same_work = |trial: &Trial| trial.work.0 == work.0 && trial.work.1 >= live;
-                    let mut trial = old_trials.remove(ask.id).filter(same_work).unwrap_or(Trial { work, pool: pool_now, arrived: None });
+                    let mut trial = old_trials.remove(ask.id).filter(same_work).unwrap_or(Trial {
+                        work,
+                        pool: pool_now,
+                        arrived: None,
+                    });
                     if pool_now.0 > trial.pool.0 || pool_now.1 > trial.pool.1 {
                         trial.arrived.get_or_insert(now);
                     }
@@ -133,18 +141,29 @@ impl Planner {
         if !any_serving && !self.shapes.is_empty() {
             return;
         }
-        let system_of = |node: &Node| -> Vec<&Alloc> { cluster.allocs_on(&node.id).filter(|alloc| alloc.is_system() && alloc.is_wanted()).collect() };
+        let system_of = |node: &Node| -> Vec<&Alloc> {
+            cluster.allocs_on(&node.id).filter(|alloc| alloc.is_system() && alloc.is_wanted()).collect()
+        };
         // For each kind of node: the newest's index, and the one with most system jobs, since a new one has none yet.
         let mut kinds: BTreeMap<_, (u64, usize, &Node)> = BTreeMap::new();
         for node in pool.nodes(cluster).filter(|node| node.is_serving() || !any_serving) {
             let system = system_of(node).len();
-            let kind = kinds.entry((&node.computed_class, node.capacity.cpu, node.capacity.memory)).or_insert((0, system, node));
-            *kind = if (system, node.create_index) > (kind.1, kind.2.create_index) { (kind.0, system, node) } else { *kind };
+            let kind = kinds
+                .entry((&node.computed_class, node.capacity.cpu, node.capacity.memory))
+                .or_insert((0, system, node));
+            *kind = if (system, node.create_index) > (kind.1, kind.2.create_index) {
+                (kind.0, system, node)
+            } else {
+                *kind
+            };
             kind.0 = kind.0.max(node.create_index);
         }
         let mut kinds: Vec<_> = kinds.into_values().collect();
         kinds.sort_by_key(|(newest, ..)| Reverse(*newest));
-        let shape = |(_, _, node): (u64, usize, &Node)| Shape { node: node.clone(), system: system_of(node).into_iter().cloned().collect() };
+        let shape = |(_, _, node): (u64, usize, &Node)| Shape {
+            node: node.clone(),
+            system: system_of(node).into_iter().cloned().collect(),
+        };
         self.shapes = kinds.into_iter().take(MOST_SHAPES).map(shape).collect();
     }
 
@@ -159,7 +178,11 @@ impl Planner {
         match ask.fits(&newest.room()) {
             Ok(()) => Prospect::Sure,
             Err(obstacle @ Obstacle::Unjudged(..)) => Prospect::Doubtful(obstacle.to_string()),
-            Err(_) if older.iter().any(|shape| matches!(ask.fits(&shape.room()), Ok(()) | Err(Obstacle::Unjudged(..)))) => {
+            Err(_)
+                if older
+                    .iter()
+                    .any(|shape| matches!(ask.fits(&shape.room()), Ok(()) | Err(Obstacle::Unjudged(..)))) =>
+            {
                 Prospect::Doubtful("only some of the pool's kinds of node could run it".into())
             }
             Err(obstacle) => Prospect::None(obstacle.to_string()),
@@ -215,7 +238,8 @@ impl Demand {
 
 /// How many serving nodes could be emptied, cheapest first, and why the next could not.
 fn spare_nodes(pool: &Pool, cluster: &Cluster) -> (u32, Option<String>) {
-    let mut nodes: Vec<_> = pool.nodes(cluster).filter(|node| node.is_serving()).map(|node| (cost_to_move(cluster, node), node)).collect();
+    let mut nodes: Vec<_> =
+        pool.nodes(cluster).filter(|node| node.is_serving()).map(|node| (cost_to_move(cluster, node), node)).collect();
     nodes.sort_by_key(|(cost, _)| *cost);
     DrainCheck::with(pool, cluster, |mut check| {
         let (mut spare, mut obstacle) = (0, None);

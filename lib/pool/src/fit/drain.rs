@@ -43,7 +43,8 @@ impl<'a> DrainCheck<'a> {
         // A stopping allocation keeps its room until it has ended.
         let staying = Room::of(pool.nodes(cluster).filter(|node| node.is_serving()), cluster, |_| true);
         let mhz_per_core = staying.iter().map(|room| room.node.mhz_per_core).max().unwrap_or(0);
-        let mut this = DrainCheck { cluster, staying, asks: BTreeMap::new(), moving: BTreeMap::new(), mhz_per_core, effort: 0 };
+        let mut this =
+            DrainCheck { cluster, staying, asks: BTreeMap::new(), moving: BTreeMap::new(), mhz_per_core, effort: 0 };
         for (id, count) in &blocked {
             this.add(id, u64::from(*count), Resources::default(), None);
         }
@@ -52,7 +53,8 @@ impl<'a> DrainCheck<'a> {
                 this.add(&alloc.group, 1, alloc.resources, Some(node));
             }
         }
-        this.moving.retain(|id, _| this.asks.get(id).is_none_or(|ask| this.staying.iter().any(|room| might_fit(ask, room))));
+        this.moving
+            .retain(|id, _| this.asks.get(id).is_none_or(|ask| this.staying.iter().any(|room| might_fit(ask, room))));
         check(this)
     }
 
@@ -98,7 +100,9 @@ impl<'a> DrainCheck<'a> {
         }
         let mut ask = self.asks.remove(id).ok_or("has a job that cannot be read")?;
         // Its own place is freed as it moves. Its siblings may not have moved yet.
-        let alone = self.moving.iter().filter(|(other, _)| other.job == id.job).map(|(_, moving)| moving.count).sum::<u64>() == 1;
+        let alone =
+            self.moving.iter().filter(|(other, _)| other.job == id.job).map(|(_, moving)| moving.count).sum::<u64>()
+                == 1;
         let freed = self.moving.get(id).and_then(|moving| moving.from.first().copied()).filter(|_| alone);
         freed.into_iter().for_each(|node| ask.tally(id, node, -1));
         let (verdict, looked_at) = self.contest(&ask);
@@ -125,7 +129,10 @@ impl<'a> DrainCheck<'a> {
                 Err(found @ Obstacle::Unjudged(..)) => obstacle = Some(found),
                 Err(found) => obstacle = obstacle.or(Some(found)),
                 // One sibling can use up a property's value, so each value is worth one room.
-                Ok(()) if room.free.covers(size) && property.is_none_or(|spread| values.insert(spread.value(room.node))) => {
+                Ok(())
+                    if room.free.covers(size)
+                        && property.is_none_or(|spread| values.insert(spread.value(room.node))) =>
+                {
                     let left = room.free.less(size);
                     match rivals.needed_to_fill(left) {
                         None => unfillable += 1,
@@ -169,10 +176,12 @@ impl Rivals {
     fn of<'a>(ask: &Ask<'a>, moving: &BTreeMap<&GroupId, Moving>, asks: &BTreeMap<&GroupId, Ask<'a>>) -> Self {
         let (mut spoilers, mut sizes) = (0, Vec::new());
         for (id, other) in moving {
-            let (count, theirs) = if *id == ask.id { (other.count - 1, Some(ask)) } else { (other.count, asks.get(id)) };
+            let (count, theirs) =
+                if *id == ask.id { (other.count - 1, Some(ask)) } else { (other.count, asks.get(id)) };
             let ours = ask.group;
             let clashes = theirs.is_none_or(|Ask { group: theirs, .. }| {
-                theirs.static_ports.iter().any(|port| ours.static_ports.contains(port)) || !(theirs.devices.is_empty() || ours.devices.is_empty())
+                theirs.static_ports.iter().any(|port| ours.static_ports.contains(port))
+                    || !(theirs.devices.is_empty() || ours.devices.is_empty())
             });
             if clashes || ask.spreads.iter().any(|spread| spread.covers(ask.id, id)) {
                 spoilers += count;
@@ -189,7 +198,8 @@ impl Rivals {
             };
             sizes.iter().scan((0, 0), running).collect()
         });
-        let (count, total) = (sizes.iter().map(|(_, count)| count).sum(), sizes.iter().map(|(size, count)| size.times(*count)).sum());
+        let (count, total) =
+            (sizes.iter().map(|(_, count)| count).sum(), sizes.iter().map(|(size, count)| size.times(*count)).sum());
         Self { spoilers, count, sizes, largest_first, total }
     }
 
@@ -212,12 +222,16 @@ impl Rivals {
             costs.sort_by(f64::total_cmp);
             costs.iter().take(kept).sum::<f64>()
         };
-        let by_number = sum_of_worst(spare.iter().map(|room| self.needed_to_fill(*room).map_or(f64::INFINITY, |count| count as f64)).collect());
+        let by_number = sum_of_worst(
+            spare.iter().map(|room| self.needed_to_fill(*room).map_or(f64::INFINITY, |count| count as f64)).collect(),
+        );
 
         // Bulk is measured in shares of all the spare room, over the resources that can run out somewhere.
         let (all, total) = (spare.iter().copied().sum::<Resources>().parts(), self.total.parts());
-        let scarce: Vec<usize> = (0..4).filter(|part| spare.iter().any(|room| room.parts()[*part] < total[*part])).collect();
-        let shares = |amount: Resources| scarce.iter().map(move |part| amount.parts()[*part] as f64 / all[*part].max(1) as f64);
+        let scarce: Vec<usize> =
+            (0..4).filter(|part| spare.iter().any(|room| room.parts()[*part] < total[*part])).collect();
+        let shares =
+            |amount: Resources| scarce.iter().map(move |part| amount.parts()[*part] as f64 / all[*part].max(1) as f64);
         let bulk: f64 = self.sizes.iter().map(|(size, count)| shares(*size).fold(0.0, f64::max) * *count as f64).sum();
         let by_bulk = sum_of_worst(spare.iter().map(|room| shares(*room).fold(f64::INFINITY, f64::min)).collect());
 

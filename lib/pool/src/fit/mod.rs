@@ -24,7 +24,10 @@ pub fn missing_jobs(pool: &Pool, cluster: &Cluster) -> BTreeSet<JobId> {
 
 /// Whether one more allocation of a group could be placed in the pool now. None if the model cannot tell.
 pub fn has_room_for(group: &GroupId, pool: &Pool, cluster: &Cluster) -> Option<bool> {
-    let (ask, rooms) = (ask::Ask::new(group, cluster)?, room::Room::of(pool.nodes(cluster).filter(|node| node.is_serving()), cluster, Alloc::is_wanted));
+    let (ask, rooms) = (
+        ask::Ask::new(group, cluster)?,
+        room::Room::of(pool.nodes(cluster).filter(|node| node.is_serving()), cluster, Alloc::is_wanted),
+    );
     let mut verdict = Some(false);
     for room in &rooms {
         match ask.fits(room) {

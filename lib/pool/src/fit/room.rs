@@ -19,7 +19,15 @@ pub struct Room<'a> {
 
 impl<'a> Room<'a> {
     pub fn new(node: &'a Node, allocs: impl Iterator<Item = &'a Alloc>) -> Self {
-        let mut room = Self { node, is_new: true, class: None, free: node.capacity, ports: vec![], devices: node.devices.clone(), groups: vec![] };
+        let mut room = Self {
+            node,
+            is_new: true,
+            class: None,
+            free: node.capacity,
+            ports: vec![],
+            devices: node.devices.clone(),
+            groups: vec![],
+        };
         for alloc in allocs {
             room.free = room.free.less(alloc.resources);
             room.ports.extend(&alloc.ports);
@@ -30,7 +38,11 @@ impl<'a> Room<'a> {
     }
 
     /// The rooms of real nodes, with the allocations that `counts` accepts.
-    pub fn of(nodes: impl Iterator<Item = &'a Node>, cluster: &'a Cluster, counts: impl Fn(&Alloc) -> bool) -> Vec<Self> {
+    pub fn of(
+        nodes: impl Iterator<Item = &'a Node>,
+        cluster: &'a Cluster,
+        counts: impl Fn(&Alloc) -> bool,
+    ) -> Vec<Self> {
         let mut classes = HashMap::new();
         let room = |node: &'a Node| {
             let next = classes.len();
@@ -46,7 +58,8 @@ impl<'a> Room<'a> {
     }
 
     pub fn taken_port(&self, group: &Group) -> Option<u16> {
-        let taken = |port: &u16| self.ports.contains(port) || self.node.reserved_ports.iter().any(|range| range.contains(port));
+        let taken =
+            |port: &u16| self.ports.contains(port) || self.node.reserved_ports.iter().any(|range| range.contains(port));
         group.static_ports.iter().copied().find(taken)
     }
 

@@ -29,7 +29,8 @@ impl<'a> Version<'a> {
     fn compare(&self, other: &Self) -> Ordering {
         // A release follows its prereleases, and a word follows a number.
         let rank = |version: &Self| {
-            let parts: Vec<Result<u64, String>> = version.prerelease.split('.').map(|part| part.parse().map_err(|_| part.into())).collect();
+            let parts: Vec<Result<u64, String>> =
+                version.prerelease.split('.').map(|part| part.parse().map_err(|_| part.into())).collect();
             (version.prerelease.is_empty(), parts)
         };
         self.compare_numbers(other).then_with(|| rank(self).cmp(&rank(other)))
@@ -45,7 +46,8 @@ pub enum Dialect {
 
 /// Whether `version` is in a range such as `>= 1.2, < 2`. Nomad takes anything unreadable for a mismatch.
 pub fn satisfies(version: &str, range: &str, dialect: Dialect) -> bool {
-    Version::parse(version).is_some_and(|version| range.split(',').all(|bound| within(&version, bound.trim(), dialect) == Some(true)))
+    Version::parse(version)
+        .is_some_and(|version| range.split(',').all(|bound| within(&version, bound.trim(), dialect) == Some(true)))
 }
 
 fn within(version: &Version, bound: &str, dialect: Dialect) -> Option<bool> {
@@ -85,6 +87,10 @@ fn ranges_match_as_in_nomad() {
         ("1.0.0", "about 1", false, false),
     ];
     for (version, range, as_version, as_semver) in cases {
-        assert_eq!([Dialect::Version, Dialect::Semver].map(|dialect| satisfies(version, range, dialect)), [as_version, as_semver], "{version} {range}");
+        assert_eq!(
+            [Dialect::Version, Dialect::Semver].map(|dialect| satisfies(version, range, dialect)),
+            [as_version, as_semver],
+            "{version} {range}"
+        );
     }
 }

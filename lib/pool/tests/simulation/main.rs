@@ -8,7 +8,9 @@ use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
 use futures_util::FutureExt;
 use rig::{Blinded, Rig, State};
-use tidewright_decision::{Answer, Bounds, Check, Finding, Kind, OnError, PluginUse, Policy, Situation, TargetMemory, Window, decide};
+use tidewright_decision::{
+    Answer, Bounds, Check, Finding, Kind, OnError, PluginUse, Policy, Situation, TargetMemory, Window, decide,
+};
 use tidewright_pool::{Engine, Memory, Settings};
 use tidewright_sdk::{
     Config,
@@ -67,7 +69,14 @@ impl Run {
         fastrand::seed(seed);
         let mut world = World::new(seed, size, max + 1);
         let (surge, purges, may_replace) = (world.random.u32(..3), world.random.bool(), world.random.bool());
-        let selectors = ["least_busy", "empty", "empty_ignore_system", "newest_create_index", "oldest_create_index", "cheapest_to_move"];
+        let selectors = [
+            "least_busy",
+            "empty",
+            "empty_ignore_system",
+            "newest_create_index",
+            "oldest_create_index",
+            "cheapest_to_move",
+        ];
         let keys = Config::from([
             ("node_class", "work"),
             ("node_selector_strategy", world.random.choice(selectors).unwrap()),
@@ -80,9 +89,28 @@ impl Run {
             ("scale_in_protection", "true"),
         ]);
         let (view, own_node, ceiling) = (world.cluster(true), world.clients.keys().next().cloned(), max + surge);
-        let state = State { world, view, faulty: false, blinded: None, crash_in: None, permitted: true, own_node, ceiling, may_replace, broken: vec![], writes: <_>::default() };
+        let state = State {
+            world,
+            view,
+            faulty: false,
+            blinded: None,
+            crash_in: None,
+            permitted: true,
+            own_node,
+            ceiling,
+            may_replace,
+            broken: vec![],
+            writes: <_>::default(),
+        };
         let settings = Settings::new("g", &Config::default(), &keys).unwrap();
-        Self { rig: Rig(Mutex::new(state)), settings, purges, policy: policy(max), plugin: <_>::default(), agent: <_>::default() }
+        Self {
+            rig: Rig(Mutex::new(state)),
+            settings,
+            purges,
+            policy: policy(max),
+            plugin: <_>::default(),
+            agent: <_>::default(),
+        }
     }
 
     /// None if the plugin crashed in the middle.
@@ -92,7 +120,14 @@ impl Run {
             let state = rig.state();
             state.permitted || state.blinded == Some(Blinded::Permit)
         };
-        let engine = Engine { cloud: rig, nomad: rig, settings: &self.settings, memory: &self.plugin, now: &|| time(rig.state().world.now), permitted: &permitted };
+        let engine = Engine {
+            cloud: rig,
+            nomad: rig,
+            settings: &self.settings,
+            memory: &self.plugin,
+            now: &|| time(rig.state().world.now),
+            permitted: &permitted,
+        };
         call(engine).now_or_never().or_else(|| {
             *self.plugin.lock().unwrap() = Memory::default();
             None
@@ -104,7 +139,12 @@ impl Run {
     }
 
     fn scale(&self, from: u32, to: u32) -> Option<tidewright_sdk::Result<()>> {
-        let action = Action { count: Some(to), decided_on: Some(from), max: Some(self.policy.bounds.max()), ..Action::default() };
+        let action = Action {
+            count: Some(to),
+            decided_on: Some(from),
+            max: Some(self.policy.bounds.max()),
+            ..Action::default()
+        };
         self.call(async |engine| engine.scale(&action).await)
     }
 
@@ -120,8 +160,17 @@ impl Run {
         };
         if let Some(capacity) = self.status().map(|status| status.capacity()) {
             let answer = if want > capacity.serving { Answer::Up(want) } else { Answer::Down(want) };
-            let findings = [Finding::Answered { value: None, answer, with_retiring: None, why: String::new(), notes: Vec::new() }];
-            let situation = Situation { policy: &self.policy, now, capacity, findings: &findings, shared_bounds: self.policy.bounds, target: self.agent.1, pauses: &[] };
+            let findings =
+                [Finding::Answered { value: None, answer, with_retiring: None, why: String::new(), notes: Vec::new() }];
+            let situation = Situation {
+                policy: &self.policy,
+                now,
+                capacity,
+                findings: &findings,
+                shared_bounds: self.policy.bounds,
+                target: self.agent.1,
+                pauses: &[],
+            };
             if let Some((_, from, to)) = decide(&situation, &mut self.agent.0).action() {
                 match self.scale(from, to) {
                     Some(Ok(())) => self.agent.0.acted(&self.policy, &mut self.agent.1, from, to, now),
@@ -159,9 +208,15 @@ impl Run {
             self.tick(want);
             let state = self.rig.state();
             let in_group = |id: &str| state.world.machines.iter().any(|machine| machine.instance.id == id);
-            let forgotten = state.world.clients.values().any(|client| client.owner == Owner::Us && (self.purges || in_group(&client.node.id)));
+            let forgotten = state
+                .world
+                .clients
+                .values()
+                .any(|client| client.owner == Owner::Us && (self.purges || in_group(&client.node.id)));
             let serving = state.world.clients.values().filter(|client| client.node.is_serving()).count();
-            if !forgotten && [serving, state.world.machines.len(), state.world.group.desired as usize] == [want as usize; 3] {
+            if !forgotten
+                && [serving, state.world.machines.len(), state.world.group.desired as usize] == [want as usize; 3]
+            {
                 return;
             }
         }
@@ -180,7 +235,8 @@ fn stormy(seed: u64, blinded: Option<Blinded>) -> State {
 
 #[test]
 fn no_promise_is_broken_and_the_pool_settles() {
-    let (seeds, mut writes) = (std::env::var("SEEDS").map_or(1000, |seeds| seeds.parse().unwrap()), BTreeMap::<_, u64>::new());
+    let (seeds, mut writes) =
+        (std::env::var("SEEDS").map_or(1000, |seeds| seeds.parse().unwrap()), BTreeMap::<_, u64>::new());
     for seed in 0..seeds {
         let state = stormy(seed, None);
         assert_eq!(state.broken, [""; 0], "seed {seed}");
@@ -200,7 +256,10 @@ fn a_blinded_guard_breaks_its_promise() {
         (Blinded::Lifecycle, "terminated an instance twice"),
     ];
     for (guard, promise) in guards {
-        assert!((0..1000).any(|seed| stormy(seed, Some(guard)).broken.iter().any(|broken| broken == promise)), "{guard:?}");
+        assert!(
+            (0..1000).any(|seed| stormy(seed, Some(guard)).broken.iter().any(|broken| broken == promise)),
+            "{guard:?}"
+        );
     }
 }
 
@@ -228,7 +287,8 @@ fn a_day_of_spot_churn_never_stops_scale_out() {
         {
             let world = &mut run.rig.state().world;
             world.place_work();
-            let oldest = world.clients.values().find(|client| client.node.is_serving()).map(|client| client.node.id.clone());
+            let oldest =
+                world.clients.values().find(|client| client.node.is_serving()).map(|client| client.node.id.clone());
             oldest.filter(|_| tick % 6 == 0).into_iter().for_each(|id| world.reclaim(&id));
             // Nomad collects dead nodes.
             world.clients.retain(|id, _| world.machines.iter().any(|machine| machine.instance.id == *id));
@@ -238,8 +298,17 @@ fn a_day_of_spot_churn_never_stops_scale_out() {
         let before = run.rig.state().clone();
         let count = status.capacity().count();
         assert!(status.not_ready.is_none() && status.leaving > 0, "tick {tick}: {status:?}");
-        let trial = Run { rig: Rig(Mutex::new(before)), settings: run.settings.clone(), policy: run.policy.clone(), ..Run::new(1, 0, 1) };
-        assert_eq!((trial.scale(count, count + 1), trial.status().unwrap().capacity().count()), (Some(Ok(())), count + 1), "tick {tick}");
+        let trial = Run {
+            rig: Rig(Mutex::new(before)),
+            settings: run.settings.clone(),
+            policy: run.policy.clone(),
+            ..Run::new(1, 0, 1)
+        };
+        assert_eq!(
+            (trial.scale(count, count + 1), trial.status().unwrap().capacity().count()),
+            (Some(Ok(())), count + 1),
+            "tick {tick}"
+        );
     }
     assert_eq!(run.rig.state().broken, [""; 0]);
 }

@@ -58,14 +58,22 @@ impl State {
     }
 
     fn as_seen(&self, mut node: Node) -> Node {
-        node.events.retain(|(_, event)| self.blinded != Some(Blinded::NodeEvents) || *event != tidewright_nomad::NodeEvent::Changed);
+        node.events.retain(|(_, event)| {
+            self.blinded != Some(Blinded::NodeEvents) || *event != tidewright_nomad::NodeEvent::Changed
+        });
         node
     }
 
     pub fn catch_up(&mut self) {
         self.view = self.world.cluster(self.blinded != Some(Blinded::Allocations));
         if self.blinded == Some(Blinded::NodeEvents) {
-            self.world.clients.values().map(|client| self.as_seen(client.node.clone())).collect::<Vec<_>>().into_iter().for_each(|node| self.view.put_node(node));
+            self.world
+                .clients
+                .values()
+                .map(|client| self.as_seen(client.node.clone()))
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|node| self.view.put_node(node));
         }
     }
 
@@ -157,7 +165,11 @@ impl Cloud for Rig {
     async fn group(&self, _: &str) -> Result<Group, CloudError> {
         let describe = |state: &mut State| {
             let mut group = state.world.describe();
-            group.instances.iter_mut().filter(|_| state.blinded == Some(Blinded::Lifecycle)).for_each(|instance| instance.lifecycle = Lifecycle::InService);
+            group
+                .instances
+                .iter_mut()
+                .filter(|_| state.blinded == Some(Blinded::Lifecycle))
+                .for_each(|instance| instance.lifecycle = Lifecycle::InService);
             group
         };
         self.read_with(describe).await.map_err(cloud)
@@ -187,16 +199,24 @@ impl Cloud for Rig {
             let is_live = state.world.machine(instance).is_some_and(|machine| machine.ends.is_none());
             let was_us = state.world.machine(instance).is_some_and(|machine| !machine.instance.healthy);
             state.promise(!was_us, "terminated an instance twice");
-            !is_live || (vacancy == Vacancy::Close && state.world.group.desired <= state.world.group.min) || state.chance(30)
+            !is_live
+                || (vacancy == Vacancy::Close && state.world.group.desired <= state.world.group.min)
+                || state.chance(30)
         };
         if is_refused {
             return Err(CloudError::Refused("ValidationError".into()));
         }
         let terminate = |state: &mut State| {
             match state.world.clients.get(instance).cloned() {
-                None => state.promise(state.may_replace && vacancy == Vacancy::Refill, "terminated an instance that has no node"),
+                None => state.promise(
+                    state.may_replace && vacancy == Vacancy::Refill,
+                    "terminated an instance that has no node",
+                ),
                 Some(client) => {
-                    state.promise(client.node.ineligible && !client.node.draining && client.allocs.is_empty(), "terminated an instance before its node had drained");
+                    state.promise(
+                        client.node.ineligible && !client.node.draining && client.allocs.is_empty(),
+                        "terminated an instance before its node had drained",
+                    );
                     state.promise(client.owner == Owner::Us, "terminated someone else's node");
                 }
             }
@@ -242,16 +262,26 @@ impl Nomad for Rig {
     }
 
     async fn own_node(&self) -> Result<Option<String>, Error> {
-        self.read_with(|state| state.own_node.clone().filter(|_| state.blinded != Some(Blinded::OwnNode))).await.map_err(nomad)
+        self.read_with(|state| state.own_node.clone().filter(|_| state.blinded != Some(Blinded::OwnNode)))
+            .await
+            .map_err(nomad)
     }
 
     async fn drain(&self, node: &str, drain: Option<Drain>, meta: BTreeMap<String, String>) -> Result<(), Error> {
         let change = |state: &mut State| {
-            state.promise(state.owner(node) == Some(if drain.is_some() { Owner::Nobody } else { Owner::Us }), "changed the drain of someone else's node");
+            state.promise(
+                state.owner(node) == Some(if drain.is_some() { Owner::Nobody } else { Owner::Us }),
+                "changed the drain of someone else's node",
+            );
             state.promise(state.own_node.as_deref() != Some(node), "drained the agent's own node");
             let World { clients, index, now, .. } = &mut state.world;
             match (clients.get_mut(node), drain) {
-                (Some(client), Some(drain)) => client.start_drain(index, Owner::Us, (!drain.deadline.is_zero()).then(|| *now + drain.deadline.as_secs() as i64), meta),
+                (Some(client), Some(drain)) => client.start_drain(
+                    index,
+                    Owner::Us,
+                    (!drain.deadline.is_zero()).then(|| *now + drain.deadline.as_secs() as i64),
+                    meta,
+                ),
                 (Some(client), None) => client.end_drain(index, DrainStatus::Canceled, Some(meta)),
                 (None, _) => {}
             }
@@ -264,7 +294,11 @@ impl Nomad for Rig {
             state.promise(state.owner(node) == Some(Owner::Us), "made someone else's node eligible");
             let was_terminated = state.world.machine(node).is_some_and(|machine| !machine.instance.healthy);
             state.promise(!was_terminated, "took back a node whose instance it had terminated");
-            state.world.clients.entry(node.into()).and_modify(|client| client.set_eligible(&mut state.world.index, true));
+            state
+                .world
+                .clients
+                .entry(node.into())
+                .and_modify(|client| client.set_eligible(&mut state.world.index, true));
         };
         self.write_node("take back", node, change).await
     }

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use jiff::Timestamp;
-use tidewright_nomad::{Alloc, ClientStatus, Cluster, DrainStatus, Group as TaskGroup, GroupId, Job, JobId, JobKind, LastDrain, Node, NodeEvent, NodeStatus, Resources};
+use tidewright_nomad::{
+    Alloc, ClientStatus, Cluster, DrainStatus, Group as TaskGroup, GroupId, Job, JobId, JobKind, LastDrain, Node,
+    NodeEvent, NodeStatus, Resources,
+};
 use tidewright_pool::{Group, Instance, Lifecycle};
 
 pub const ATTRIBUTE: &str = "instance";
@@ -62,8 +65,15 @@ impl Client {
         self.node.events.drain(..surplus);
     }
 
-    pub fn start_drain(&mut self, index: &mut u64, owner: Owner, deadline: Option<i64>, meta: BTreeMap<String, String>) {
-        let (event, old) = (if self.node.draining { NodeEvent::Changed } else { NodeEvent::DrainSet }, self.node.last_drain.take());
+    pub fn start_drain(
+        &mut self,
+        index: &mut u64,
+        owner: Owner,
+        deadline: Option<i64>,
+        meta: BTreeMap<String, String>,
+    ) {
+        let (event, old) =
+            (if self.node.draining { NodeEvent::Changed } else { NodeEvent::DrainSet }, self.node.last_drain.take());
         // Updating a drain without meta keeps the meta that it had.
         let meta = old.filter(|_| self.node.draining && meta.is_empty()).map_or(meta, |old| old.meta);
         (self.node.draining, self.node.ineligible, self.owner, self.deadline) = (true, true, owner, deadline);
@@ -75,7 +85,10 @@ impl Client {
         if let Some(drain) = self.node.last_drain.as_mut().filter(|_| self.node.draining) {
             (drain.status, self.node.draining) = (status, false);
             drain.meta = meta.unwrap_or(drain.meta.clone());
-            self.note(index, Some(if status == DrainStatus::Complete { NodeEvent::DrainComplete } else { NodeEvent::DrainDisabled }));
+            self.note(
+                index,
+                Some(if status == DrainStatus::Complete { NodeEvent::DrainComplete } else { NodeEvent::DrainDisabled }),
+            );
         }
     }
 
@@ -98,19 +111,40 @@ impl Client {
 impl World {
     pub fn new(seed: u64, desired: u32, max: u32) -> Self {
         let group = Group { id: "g".into(), desired, max, ..Group::default() };
-        let mut world = Self { random: Rng::with_seed(seed), now: 1_000_000, group, machines: Vec::new(), clients: BTreeMap::new(), index: 1 };
+        let mut world = Self {
+            random: Rng::with_seed(seed),
+            now: 1_000_000,
+            group,
+            machines: Vec::new(),
+            clients: BTreeMap::new(),
+            index: 1,
+        };
         (0..12).for_each(|_| world.pass(10));
         world
     }
 
     pub fn describe(&self) -> Group {
-        Group { instances: self.machines.iter().map(|machine| machine.instance.clone()).collect(), ..self.group.clone() }
+        Group {
+            instances: self.machines.iter().map(|machine| machine.instance.clone()).collect(),
+            ..self.group.clone()
+        }
     }
 
     pub fn cluster(&self, with_allocs: bool) -> Cluster {
         let mut cluster = Cluster::default();
-        let groups = vec![TaskGroup { name: "g".into(), ask: Resources { cpu: 10, ..Resources::default() }, ..TaskGroup::default() }];
-        cluster.put_job(Job { id: "Service".into(), namespace: "default".into(), datacenters: vec!["*".into()], node_pool: "all".into(), groups, ..Job::default() });
+        let groups = vec![TaskGroup {
+            name: "g".into(),
+            ask: Resources { cpu: 10, ..Resources::default() },
+            ..TaskGroup::default()
+        }];
+        cluster.put_job(Job {
+            id: "Service".into(),
+            namespace: "default".into(),
+            datacenters: vec!["*".into()],
+            node_pool: "all".into(),
+            groups,
+            ..Job::default()
+        });
         for client in self.clients.values() {
             cluster.put_node(client.node.clone());
             client.allocs.iter().filter(|_| with_allocs).for_each(|(alloc, _)| cluster.put_alloc(alloc.clone()));
@@ -134,23 +168,43 @@ impl World {
         self.now += seconds;
         let now = self.now;
         for machine in self.machines.extract_if(.., |machine| machine.ends.is_some_and(|ends| ends <= now)) {
-            self.clients.entry(machine.instance.id).and_modify(|client| client.set_status(&mut self.index, NodeStatus::Down, now));
+            self.clients
+                .entry(machine.instance.id)
+                .and_modify(|client| client.set_status(&mut self.index, NodeStatus::Down, now));
         }
         while self.machines.iter().filter(|machine| machine.ends.is_none()).count() < self.group.desired as usize {
             self.index += 1;
-            let instance = Instance { id: format!("i{:06}", self.index), zone: self.random.u8(..2).to_string(), lifecycle: Lifecycle::InService, healthy: true, protected: false };
+            let instance = Instance {
+                id: format!("i{:06}", self.index),
+                zone: self.random.u8(..2).to_string(),
+                lifecycle: Lifecycle::InService,
+                healthy: true,
+                protected: false,
+            };
             self.machines.push(Machine { instance, joins: Some(now + self.random.i64(10..90)), ends: None });
         }
         for machine in self.machines.iter_mut().filter(|machine| machine.joins.is_some_and(|joins| joins <= now)) {
             (machine.joins, self.index) = (None, self.index + 1);
             let (id, capacity) = (machine.instance.id.clone(), Resources { cpu: 1000, ..Resources::default() });
-            let node = Node { attributes: [(ATTRIBUTE, &id)].into_iter().collect(), id: id.clone(), class: "work".into(), capacity, create_index: self.index, modify_index: self.index, ..Node::default() };
+            let node = Node {
+                attributes: [(ATTRIBUTE, &id)].into_iter().collect(),
+                id: id.clone(),
+                class: "work".into(),
+                capacity,
+                create_index: self.index,
+                modify_index: self.index,
+                ..Node::default()
+            };
             self.clients.insert(id, Client { node, owner: Owner::Nobody, deadline: None, allocs: Vec::new() });
         }
         for client in self.clients.values_mut() {
             client.allocs.retain(|(_, ends)| ends.is_none_or(|ends| ends > now));
             let (draining, is_late) = (client.node.draining, client.deadline.is_some_and(|deadline| deadline <= now));
-            for (alloc, ends) in client.allocs.iter_mut().filter(|(alloc, _)| draining && !alloc.stopping && (is_late || alloc.must_move())) {
+            for (alloc, ends) in client
+                .allocs
+                .iter_mut()
+                .filter(|(alloc, _)| draining && !alloc.stopping && (is_late || alloc.must_move()))
+            {
                 (alloc.stopping, *ends) = (true, Some(now + self.random.i64(1..45)));
             }
             // At its deadline a drain ends while allocations are still stopping.
@@ -166,11 +220,34 @@ impl World {
     }
 
     pub fn place_work(&mut self) {
-        let (kind, ends) = if self.random.bool() { (JobKind::Service, None) } else { (JobKind::Batch, Some(self.now + self.random.i64(10..900))) };
-        let Some(client) = self.pick().and_then(|id| self.clients.get_mut(&id)).filter(|client| client.node.is_serving()) else { return };
+        let (kind, ends) = if self.random.bool() {
+            (JobKind::Service, None)
+        } else {
+            (JobKind::Batch, Some(self.now + self.random.i64(10..900)))
+        };
+        let Some(client) =
+            self.pick().and_then(|id| self.clients.get_mut(&id)).filter(|client| client.node.is_serving())
+        else {
+            return;
+        };
         self.index += 1;
-        let (id, node, resources) = (self.index.to_string().into(), client.node.id.as_str().into(), Resources { cpu: 10, ..Resources::default() });
-        client.allocs.push((Alloc { id, node, group: group_of(kind).into(), kind: Some(kind), status: ClientStatus::Running, resources, ..Alloc::default() }, ends));
+        let (id, node, resources) = (
+            self.index.to_string().into(),
+            client.node.id.as_str().into(),
+            Resources { cpu: 10, ..Resources::default() },
+        );
+        client.allocs.push((
+            Alloc {
+                id,
+                node,
+                group: group_of(kind).into(),
+                kind: Some(kind),
+                status: ClientStatus::Running,
+                resources,
+                ..Alloc::default()
+            },
+            ends,
+        ));
     }
 
     /// A spot notice: its handler drains the node, and the instance goes two minutes later.
@@ -179,7 +256,9 @@ impl World {
         if let Some(client) = self.clients.get_mut(id) {
             client.start_drain(&mut self.index, Owner::Operator, Some(ends), BTreeMap::new());
         }
-        self.machine(id).into_iter().for_each(|machine| (machine.instance.lifecycle, machine.ends) = (Lifecycle::Terminating, machine.ends.or(Some(ends))));
+        self.machine(id).into_iter().for_each(|machine| {
+            (machine.instance.lifecycle, machine.ends) = (Lifecycle::Terminating, machine.ends.or(Some(ends)))
+        });
     }
 
     /// One act of an operator, or one accident.
@@ -200,7 +279,11 @@ impl World {
                 client.end_drain(index, DrainStatus::Canceled, None);
                 client.owner = Owner::Operator;
             }
-            (7, Some(client)) => client.set_status(index, if client.node.status == NodeStatus::Down { NodeStatus::Ready } else { NodeStatus::Down }, now),
+            (7, Some(client)) => client.set_status(
+                index,
+                if client.node.status == NodeStatus::Down { NodeStatus::Ready } else { NodeStatus::Down },
+                now,
+            ),
             (8, _) => self.reclaim(&id),
             (9, _) => self.shut_down(&id),
             (10, _) => self.machine(&id).into_iter().for_each(|machine| machine.instance.protected ^= true),
