@@ -26,5 +26,7 @@ def stage(shared):
 @pytest.fixture(scope="session")
 def go_programs(shared):
     """The Go examples, built."""
-    subprocess.run([tool("go"), "build", "-o", f"{shared.home}/go/", "./..."], cwd=ROOT / "examples/go", check=True, env=os.environ)
+    subprocess.run(
+        [tool("go"), "build", "-o", f"{shared.home}/go/", "./..."], cwd=ROOT / "examples/go", check=True, env=os.environ
+    )
     return shared.home / "go"

@@ -27,10 +27,16 @@ class Demo:
             check("requests_per_node", "target-value", {"target": 70}, "traffic"),
             check("required_nodes", name="fit", bypass_cooldown=True),
         ]
-        keys: dict[str, object] = {"node_purge": True, "node_selector_strategy": "oldest_create_index", "retry_interval": "1s"}
+        keys: dict[str, object] = {
+            "node_purge": True,
+            "node_selector_strategy": "oldest_create_index",
+            "retry_interval": "1s",
+        }
         policy = stage.pool_policy(*checks, name="workers", target=keys, evaluation_interval="1s", cooldown="5s")
         self.url = run_as_job(stage, policy.read_text(), home.id)
-        print(f"The agent runs as the Nomad job `tidewright`.\n\n  Its page:  {self.url}/\n  Its CLI:   target/debug/tidewright explain -address {self.url} workers")
+        print(
+            f"The agent runs as the Nomad job `tidewright`.\n\n  Its page:  {self.url}/\n  Its CLI:   target/debug/tidewright explain -address {self.url} workers"
+        )
 
     def step(self) -> None:
         """Shares the requests among the nodes, and prints any new decision."""
@@ -40,7 +46,11 @@ class Demo:
             decision = run["decision"]
             if (began := run["since"][:19] + run["since"][19:-1].ljust(10, "0")) > self.shown:
                 self.shown = began
-                change = f"{decision['count']} -> {decision['desired']}" if decision["count"] != decision["desired"] else str(decision["count"])
+                change = (
+                    f"{decision['count']} -> {decision['desired']}"
+                    if decision["count"] != decision["desired"]
+                    else str(decision["count"])
+                )
                 print(f"  {run['since'][11:19]}  {decision['outcome']:9} {change:6}  {decision['reasons'][0]}")
 
     def watch(self, what: str, done: Callable[[], bool]) -> None:
@@ -63,16 +73,23 @@ class Demo:
         self.requests = 200
         self.watch("Traffic rises to 200 requests a second, at a target of 70 a node.", lambda: self.has_nodes(3))
         self.requests = 60
-        self.watch("Traffic falls to 60. The oldest nodes drain, so the web tasks must move.", lambda: self.has_nodes(1))
+        self.watch(
+            "Traffic falls to 60. The oldest nodes drain, so the web tasks must move.", lambda: self.has_nodes(1)
+        )
         nomad.submit("report", 3, 700, batch=8, job={"Datacenters": ["dc1"]})
         nomad.submit("giant", 1, 9000, batch=8, job={"Datacenters": ["dc1"]})
-        self.watch("Batch work arrives that fits on no node: three tasks that a new node could run, and one that none could.", lambda: len(nomad.running("report")) > 0 and self.has_nodes(4))
+        self.watch(
+            "Batch work arrives that fits on no node: three tasks that a new node could run, and one that none could.",
+            lambda: len(nomad.running("report")) > 0 and self.has_nodes(4),
+        )
         print("\n$ tidewright explain workers\n" + cli("explain", "-address", self.url, "workers").stdout, end="")
         self.watch("The batch work ends.", lambda: self.has_nodes(1))
         for job in ("report", "giant"):
             nomad.api(f"job/{job}?purge=true", method="DELETE")
         killed = self.stage.fleet.killed_busy
-        print(f"\n{len(self.stage.group.terminated)} instances were terminated, {len(killed)} of them with a task running.")
+        print(
+            f"\n{len(self.stage.group.terminated)} instances were terminated, {len(killed)} of them with a task running."
+        )
         if killed:
             sys.exit(1)
 

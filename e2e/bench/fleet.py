@@ -29,7 +29,11 @@ def pids(agent: Agent) -> list[int]:
 
 
 def total(agent: Agent, file: str, pattern: str) -> int:
-    return sum(int(found) for pid in pids(agent) for found in re.findall(pattern, Path(f"/proc/{pid}/{file}").read_text(), re.MULTILINE))
+    return sum(
+        int(found)
+        for pid in pids(agent)
+        for found in re.findall(pattern, Path(f"/proc/{pid}/{file}").read_text(), re.MULTILINE)
+    )
 
 
 def mebibytes(agent: Agent) -> float:
@@ -48,7 +52,13 @@ def at_rest(stage: Stage, agent: Agent, seconds: int = 30) -> Figures:
         time.sleep(10)
         latest = max(latest, agent.api("ready")["late_ms"])
     cpu, requests, received = (round((now - then) / seconds, 2) for now, then in zip(counters(), before, strict=True))
-    figures = {"pss_mib": mebibytes(agent), "cpu_percent": cpu, "requests_per_s": requests, "kib_per_s": received, "connections": len(stage.to_nomad.links)}
+    figures = {
+        "pss_mib": mebibytes(agent),
+        "cpu_percent": cpu,
+        "requests_per_s": requests,
+        "kib_per_s": received,
+        "connections": len(stage.to_nomad.links),
+    }
     failing = [it for it in agent.api("status")["policies"] if it["outcome"] in ("error", None)]
     return figures | {"late_ms": latest, "failing": len(failing)}
 
@@ -63,7 +73,13 @@ def ghost_pool(stage: Stage, nodes: int) -> None:
     stage.nomad_options = {"heartbeat_grace": "24h"}
     stage.pool(0, boot=10**6)
     stage.group.extra = [f"i-{n:017x}" for n in range(nodes)]
-    ghosts.register(stage.nomad, [ghosts.ghost(NodeClass="work", attributes={"unique.platform.aws.instance-id": it}) for it in stage.group.extra])
+    ghosts.register(
+        stage.nomad,
+        [
+            ghosts.ghost(NodeClass="work", attributes={"unique.platform.aws.instance-id": it})
+            for it in stage.group.extra
+        ],
+    )
     submit_many(nodes // 10, lambda n: stage.nomad.submit(f"job{n}", 40, 220, 220))
     until(lambda: ghosts.obey(stage.nomad)[0] == 0 and len(stage.nomad.running()) == nodes * 4, "placement", 600, 1)
 
@@ -92,11 +108,18 @@ def pool(stage: Stage, nodes: int) -> Figures:
 def jobs(stage: Stage, count: int) -> Figures:
     stage.gauge("want", 0)
     assert stage.nomad
-    submit_many(count, lambda n: stage.nomad.submit(f"job{n}", 0, Scaling=follows(f"want + 0 * {n}", evaluation_interval="10s")))
+    submit_many(
+        count, lambda n: stage.nomad.submit(f"job{n}", 0, Scaling=follows(f"want + 0 * {n}", evaluation_interval="10s"))
+    )
     figures = at_rest(stage, stage.agent())
     stage.gauge("want", 1)
     start = time.monotonic()
-    until(lambda: all(job["JobModifyIndex"] > job["CreateIndex"] for job in stage.nomad.api("jobs")), "change of every job", 300, 1)
+    until(
+        lambda: all(job["JobModifyIndex"] > job["CreateIndex"] for job in stage.nomad.api("jobs")),
+        "change of every job",
+        300,
+        1,
+    )
     return figures | {"all_followed_s": round(time.monotonic() - start, 1)}
 
 
@@ -106,7 +129,12 @@ def policies(stage: Stage, count: int) -> Figures:
     assert stage.nomad
 
     def submit(n: int) -> None:
-        follow = {"source": "prometheus", "query": f"want + 0 * {n}", "query_window": "instant", "strategy": [{"target-value": [{"target": 70}]}]}
+        follow = {
+            "source": "prometheus",
+            "query": f"want + 0 * {n}",
+            "query_window": "instant",
+            "strategy": [{"target-value": [{"target": 70}]}],
+        }
         stage.nomad.submit(f"job{n}", 0, Scaling=follows("", evaluation_interval="10s", check=[{"load": [follow]}]))
 
     submit_many(count, submit)
@@ -123,7 +151,13 @@ def policies(stage: Stage, count: int) -> Figures:
 def wake(stage: Stage, nodes: int) -> Figures:
     """From submitting a job that fits on no node, to the call that raises the group's desired capacity."""
     ghost_pool(stage, nodes)
-    stage.pool_policy(check("required_nodes", bypass_cooldown=True), low=nodes, high=nodes + 100, evaluation_interval="1h", cooldown="1h")
+    stage.pool_policy(
+        check("required_nodes", bypass_cooldown=True),
+        low=nodes,
+        high=nodes + 100,
+        evaluation_interval="1h",
+        cooldown="1h",
+    )
     stage.group.launch_failure = "the benchmark launches nothing"
     stage.agent().says("could be emptied")
     times = []
@@ -171,7 +205,9 @@ def churn(stage: Stage, minutes: int) -> Figures:
         time.sleep(max(0, start + step * 5 + 5 - time.monotonic()))
         if step % 12 == 11:
             (tasks,) = [it["Value"] for it in agent.api("metrics")["Gauges"] if it["Name"].endswith("runtime.tasks")]
-            samples.append([mebibytes(agent), sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids(agent)), int(tasks)])
+            samples.append(
+                [mebibytes(agent), sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids(agent)), int(tasks)]
+            )
             agent.signal(signal.SIGHUP)
     every_fifth = dict(zip(["pss_mib", "descriptors", "tasks"], zip(*samples[4::5], strict=True), strict=True))
     return every_fifth | {"terminated": len(stage.group.terminated), "killed_busy": len(stage.fleet.killed_busy)}

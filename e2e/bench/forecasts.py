@@ -22,13 +22,24 @@ def simulate(*arguments: object) -> list[dict[str, float]]:
 
 
 def main(folder: Path) -> None:
-    loads = {"flights": traces.flights(), "electricity": traces.electricity(), "office": traces.office(101), "wandering": traces.wandering(102), "bursts": traces.bursts(103)}
+    loads = {
+        "flights": traces.flights(),
+        "electricity": traces.electricity(),
+        "office": traces.office(101),
+        "wandering": traces.wandering(102),
+        "bursts": traces.bursts(103),
+    }
     print("| Trace | Policy | Node-hours | Minutes short | Actions |\n| --- | --- | --: | --: | --: |")
     for name, trace in loads.items():
-        outcomes = simulate("-load", traces.write(trace, folder / "load.csv"), "-boot-delay=10m", "-warm-up=336h", POLICIES)
+        outcomes = simulate(
+            "-load", traces.write(trace, folder / "load.csv"), "-boot-delay=10m", "-warm-up=336h", POLICIES
+        )
         for it in outcomes:
             extra = it["node_hours"] / outcomes[0]["node_hours"] - 1
-            print(f"| {name} | {it['policy']} | {it['node_hours']:.0f} ({extra:+.1%}) | {it['short_seconds'] / 60:.0f} | {it['actions']} |", flush=True)
+            print(
+                f"| {name} | {it['policy']} | {it['node_hours']:.0f} ({extra:+.1%}) | {it['short_seconds'] / 60:.0f} | {it['actions']} |",
+                flush=True,
+            )
 
     plain = "scaling " + POLICIES.read_text().split("\nscaling ")[1]
     (folder / "plain.hcl").write_text(plain.replace('"1m"', '"10s"'))

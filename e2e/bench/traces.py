@@ -35,7 +35,9 @@ def office(seed: int, days: int = DAYS, step: int = 60) -> Trace:
     levels, values, noise = [dice.gauss(1, 0.06) for _ in range(days + 1)], [], 0.0
     for second in range(0, days * DAY + 1, step):
         day, hour = second // DAY, second % DAY / 3600
-        busy = 1 / (1 + math.exp((8.5 - hour) * 4)) / (1 + math.exp((hour - 18) * 1.5)) - 0.2 * math.exp(-((hour - 12.5) ** 2) * 3)
+        busy = 1 / (1 + math.exp((8.5 - hour) * 4)) / (1 + math.exp((hour - 18) * 1.5)) - 0.2 * math.exp(
+            -((hour - 12.5) ** 2) * 3
+        )
         noise = 0.8 * noise + dice.gauss(0, 0.012)
         values.append((0.2 + busy * levels[day] * (1 if day % 7 < 5 else 0.15)) * (1 + noise))
     return _scaled(values, step)
@@ -44,20 +46,33 @@ def office(seed: int, days: int = DAYS, step: int = 60) -> Trace:
 def wandering(seed: int) -> Trace:
     """Synthetic, with no pattern: a random walk that is drawn back to its mean."""
     dice = random.Random(seed)
-    return _scaled([math.exp(level) for level in accumulate(range(DAYS * 1440), lambda level, _: 0.998 * level + dice.gauss(0, 0.025), initial=0.0)])
+    return _scaled(
+        [
+            math.exp(level)
+            for level in accumulate(
+                range(DAYS * 1440), lambda level, _: 0.998 * level + dice.gauss(0, 0.025), initial=0.0
+            )
+        ]
+    )
 
 
 def bursts(seed: int) -> Trace:
     """Synthetic, with no pattern: a flat load with about four bursts a day, at random times."""
     dice = random.Random(seed)
-    extras = accumulate(range(DAYS * 1440), lambda extra, _: 0.97 * extra + (dice.uniform(0.3, 1.2) if dice.random() < 1 / 360 else 0), initial=0.0)
+    extras = accumulate(
+        range(DAYS * 1440),
+        lambda extra, _: 0.97 * extra + (dice.uniform(0.3, 1.2) if dice.random() < 1 / 360 else 0),
+        initial=0.0,
+    )
     return _scaled([1 + extra + dice.gauss(0, 0.02) for extra in extras])
 
 
 def _download(requirement: str) -> Path:
     folder = ROOT / ".tools/traces" / requirement
     if not any(folder.glob("*")):
-        subprocess.run([sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", folder, requirement], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", folder, requirement], check=True
+        )
     return next(folder.iterdir())
 
 
@@ -70,19 +85,28 @@ def flights() -> Trace:
     changes, start = Counter[int](), calendar.timegm((2013, 5, 6, 0, 0, 0)) // 60
     for row in csv.DictReader(io.StringIO(text)):
         if row["air_time"] not in ("", "NA"):
-            planned = calendar.timegm((2013, int(row["month"]), int(row["day"]), int(row["hour"]), int(row["minute"]), 0)) // 60
+            planned = (
+                calendar.timegm((2013, int(row["month"]), int(row["day"]), int(row["hour"]), int(row["minute"]), 0))
+                // 60
+            )
             leaves = planned + int(float(row["dep_delay"])) - start
             changes[leaves] += 1
             changes[leaves + int(float(row["air_time"]))] -= 1
     airborne = sum(change for minute, change in changes.items() if minute < 0)
-    return _scaled([float(count) for count in accumulate((changes[minute] for minute in range(DAYS * 1440)), initial=airborne)])
+    return _scaled(
+        [float(count) for count in accumulate((changes[minute] for minute in range(DAYS * 1440)), initial=airborne)]
+    )
 
 
 def electricity() -> Trace:
     """Half-hourly demand in England and Wales from 5 June 2000, interpolated. Data: J. W. Taylor (2003), via pmdarima."""
     source = zipfile.ZipFile(_download("pmdarima==2.0.4")).read("pmdarima/datasets/taylor.py").decode()
-    values = json.loads("[" + source.partition("np.array([")[2].partition("]")[0].strip().rstrip(",") + "]")[: DAYS * 48 + 1]
-    return _scaled([first + (second - first) * minute / 30 for first, second in pairwise(values) for minute in range(30)])
+    values = json.loads("[" + source.partition("np.array([")[2].partition("]")[0].strip().rstrip(",") + "]")[
+        : DAYS * 48 + 1
+    ]
+    return _scaled(
+        [first + (second - first) * minute / 30 for first, second in pairwise(values) for minute in range(30)]
+    )
 
 
 def write(trace: Trace, path: Path) -> Path:

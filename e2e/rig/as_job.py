@@ -11,10 +11,17 @@ from .tidewright import BINARY, block, plugin
 
 def run_as_job(stage: Stage, policies: str, node: str) -> str:
     """Returns the agent's URL once it is healthy."""
-    config = plugin("apm", "prometheus", address=stage.to_prometheus.url) + block('target "aws-asg"', driver="aws-asg", config={"aws_region": REGION})
+    config = plugin("apm", "prometheus", address=stage.to_prometheus.url) + block(
+        'target "aws-asg"', driver="aws-asg", config={"aws_region": REGION}
+    )
     variables = {"command": str(BINARY), "driver": "raw_exec", "config": config, "policies": policies}
     command = [tool("nomad"), "job", "run", "-output", *(f"-var={name}={value}" for name, value in variables.items())]
-    parsed = subprocess.run([*command, ROOT / "examples/tidewright.nomad.hcl"], env={"NOMAD_ADDR": stage.nomad.url}, capture_output=True, check=True)
+    parsed = subprocess.run(
+        [*command, ROOT / "examples/tidewright.nomad.hcl"],
+        env={"NOMAD_ADDR": stage.nomad.url},
+        capture_output=True,
+        check=True,
+    )
     job = json.loads(parsed.stdout)["Job"]
     job["Constraints"] = [{"LTarget": "${node.unique.id}", "Operand": "=", "RTarget": node}]
     job["TaskGroups"][0]["Tasks"][0]["Env"] = ENV | stage.env

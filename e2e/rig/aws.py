@@ -21,13 +21,21 @@ from botocore.config import Config
 from .procs import LOOPBACK, Process, Site, call, free_port, tool
 
 REGION = "us-east-1"
-ENV = {"AWS_ACCESS_KEY_ID": "AKIDRIG", "AWS_SECRET_ACCESS_KEY": "rig", "AWS_REGION": REGION, "AWS_EC2_METADATA_DISABLED": "true"}
+ENV = {
+    "AWS_ACCESS_KEY_ID": "AKIDRIG",
+    "AWS_SECRET_ACCESS_KEY": "rig",
+    "AWS_REGION": REGION,
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
 TERMINATE, UPDATE = "TerminateInstanceInAutoScalingGroup", "UpdateAutoScalingGroup"
 Reply = tuple[int, str]
 
 
 def refusal(code: str, message: str = "", status: int = 400) -> Reply:
-    return status, f"<ErrorResponse><Error><Type>Sender</Type><Code>{code}</Code><Message>{message}</Message></Error></ErrorResponse>"
+    return (
+        status,
+        f"<ErrorResponse><Error><Type>Sender</Type><Code>{code}</Code><Message>{message}</Message></Error></ErrorResponse>",
+    )
 
 
 def _xml(fields: dict[str, object]) -> str:
@@ -47,7 +55,9 @@ class Moto:
         session, direct = boto3.Session("rig", "rig", region_name=REGION), Config(proxies={})
         self.scaling = session.client("autoscaling", endpoint_url=self.url, config=direct)
         machine = {"ImageId": "ami-12c6146b", "InstanceType": "t3.micro"}
-        session.client("ec2", endpoint_url=self.url, config=direct).create_launch_template(LaunchTemplateName="rig", LaunchTemplateData=machine)
+        session.client("ec2", endpoint_url=self.url, config=direct).create_launch_template(
+            LaunchTemplateName="rig", LaunchTemplateData=machine
+        )
 
     def close(self) -> None:
         self.process.kill()
@@ -60,7 +70,9 @@ class Group:
         self.moto, self.name = moto, name or f"work-{uuid.uuid4().hex[:6]}"
         sizes = {"MinSize": 0, "MaxSize": 5000, "DesiredCapacity": desired}
         template = {"LaunchTemplateName": "rig", "Version": "1"}
-        moto.scaling.create_auto_scaling_group(AutoScalingGroupName=self.name, AvailabilityZones=[f"{REGION}a"], LaunchTemplate=template, **sizes)
+        moto.scaling.create_auto_scaling_group(
+            AutoScalingGroupName=self.name, AvailabilityZones=[f"{REGION}a"], LaunchTemplate=template, **sizes
+        )
         # Gets each call's parameters, and a function that carries it out. It may answer in its place.
         self.fault: Callable[[dict[str, str], Callable[[], Reply]], Reply | None] = lambda *_: None
         self.on_terminate: Callable[[str], None] = lambda _: None
@@ -81,7 +93,9 @@ class Group:
 
     def describe(self) -> dict[str, Any]:
         with self._lock:
-            group: dict[str, Any] = self.moto.scaling.describe_auto_scaling_groups(AutoScalingGroupNames=[self.name])["AutoScalingGroups"][0]
+            group: dict[str, Any] = self.moto.scaling.describe_auto_scaling_groups(AutoScalingGroupNames=[self.name])[
+                "AutoScalingGroups"
+            ][0]
             return group
 
     @property
@@ -101,11 +115,15 @@ class Group:
         return {instance for instance, ends in self.terminated.items() if time.time() < ends}
 
     def _answer(self, request: BaseHTTPRequestHandler, body: bytes) -> Reply:
-        asked = dict(urllib.parse.parse_qsl(body.decode())) | {"Authorization": request.headers.get("Authorization", "")}
+        asked = dict(urllib.parse.parse_qsl(body.decode())) | {
+            "Authorization": request.headers.get("Authorization", "")
+        }
 
         def forward() -> Reply:
             try:
-                with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(urllib.request.Request(self.moto.url, body, dict(request.headers))) as reply:
+                with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                    urllib.request.Request(self.moto.url, body, dict(request.headers))
+                ) as reply:
                     return reply.status, reply.read().decode()
             except urllib.error.HTTPError as error:
                 return error.code, error.read().decode()
@@ -124,8 +142,13 @@ class Group:
         status, text = forward()
         states = dict.fromkeys(self.extra, "InService") | dict.fromkeys(self._terminating(), "Terminating")
         facts = {"AvailabilityZone": f"{REGION}a", "HealthStatus": "Healthy", "ProtectedFromScaleIn": "false"}
-        members = "".join(_xml({"member": _xml({"InstanceId": name, "LifecycleState": state, **facts})}) for name, state in states.items())
-        text = re.sub(r"<Instances\s*/>", "<Instances></Instances>", text).replace("<Instances>", f"<Instances>{members}")
+        members = "".join(
+            _xml({"member": _xml({"InstanceId": name, "LifecycleState": state, **facts})})
+            for name, state in states.items()
+        )
+        text = re.sub(r"<Instances\s*/>", "<Instances></Instances>", text).replace(
+            "<Instances>", f"<Instances>{members}"
+        )
         more = self.unfilled + len(self.extra)
         return status, re.sub(r"(?<=<DesiredCapacity>)\d+", lambda found: str(int(found[0]) + more), text)
 
@@ -134,19 +157,36 @@ class Group:
             def stamp(moment: float) -> str:
                 return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
 
-            fields: dict[str, object] = {"ActivityId": start, "AutoScalingGroupName": self.name, "Cause": what, "Description": what, "StartTime": stamp(start)}
-            ended = {"StatusCode": "Failed" if failure else "Successful", "StatusMessage": failure, "EndTime": stamp(end)}
+            fields: dict[str, object] = {
+                "ActivityId": start,
+                "AutoScalingGroupName": self.name,
+                "Cause": what,
+                "Description": what,
+                "StartTime": stamp(start),
+            }
+            ended = {
+                "StatusCode": "Failed" if failure else "Successful",
+                "StatusMessage": failure,
+                "EndTime": stamp(end),
+            }
             return _xml({"member": _xml(fields | (ended if time.time() >= end else {"StatusCode": "InProgress"}))})
 
-        return _result(asked["Action"], {"Activities": "".join(member(*activity) for activity in reversed(self._activities[-100:]))})
+        return _result(
+            asked["Action"],
+            {"Activities": "".join(member(*activity) for activity in reversed(self._activities[-100:]))},
+        )
 
     def _describe_instance_refreshes(self, asked: dict[str, str], _: object) -> Reply:
-        return _result(asked["Action"], {"InstanceRefreshes": self.refresh and _xml({"member": _xml({"Status": self.refresh})})})
+        return _result(
+            asked["Action"], {"InstanceRefreshes": self.refresh and _xml({"member": _xml({"Status": self.refresh})})}
+        )
 
     def _update_auto_scaling_group(self, asked: dict[str, str], forward: Callable[[], Reply]) -> Reply:
         group, desired = self.describe(), int(asked["DesiredCapacity"])
         if not group["MinSize"] <= desired <= group["MaxSize"]:
-            return refusal("ValidationError", f"Desired capacity:{desired} must be between the specified min size and max size")
+            return refusal(
+                "ValidationError", f"Desired capacity:{desired} must be between the specified min size and max size"
+            )
         self._activities.append(("Launching a new EC2 instance", time.time(), time.time(), self.launch_failure))
         if not self.launch_failure:
             return forward()
@@ -158,7 +198,9 @@ class Group:
         if all(member["InstanceId"] != instance for member in group["Instances"]):
             return refusal("ValidationError", "Instance Id not found - No managed instance found")
         if asked["ShouldDecrementDesiredCapacity"] == "true" and group["DesiredCapacity"] <= group["MinSize"]:
-            return refusal("ValidationError", "Terminating instance without replacement will violate group's min size constraint")
+            return refusal(
+                "ValidationError", "Terminating instance without replacement will violate group's min size constraint"
+            )
         self.on_terminate(instance)
         self.terminated[instance] = time.time() + self.termination_takes
         self._activities.append((f"Terminating EC2 instance: {instance}", time.time(), self.terminated[instance], ""))

@@ -43,6 +43,10 @@ class Fleet:
             for instance in self.clients.keys() - machines:
                 self.clients[instance].kill()
                 del self.clients[instance]
-            booted = [it for it in sorted(machines - self.clients.keys()) if time.time() - launched.setdefault(it, time.time()) >= self.boot]
+            booted = [
+                it
+                for it in sorted(machines - self.clients.keys())
+                if time.time() - launched.setdefault(it, time.time()) >= self.boot
+            ]
             if booted:
                 self.clients[booted[0]] = Client(self.nomad, booted[0], **self.settings)

@@ -16,14 +16,23 @@ def _rpc(nomad: Nomad, method: str, requests: list[Json]) -> None:
         link.sendall(bytes([1]))
         for number, request in enumerate(requests):
             packer = msgpack.Packer(use_bin_type=False)
-            link.sendall(packer.pack({"Seq": number, "ServiceMethod": method}) + packer.pack(request | {"Region": "global"}))
+            link.sendall(
+                packer.pack({"Seq": number, "ServiceMethod": method}) + packer.pack(request | {"Region": "global"})
+            )
             failure = replies.unpack()[b"Error"]
             replies.skip()
             if failure:
                 raise RuntimeError(f"{method}: {failure!r}")
 
 
-def ghost(datacenter: str = "dc1", cpu: int = 1000, memory: int = 1024, attributes: Json | None = None, resources: Json | None = None, **fields: Any) -> Json:
+def ghost(
+    datacenter: str = "dc1",
+    cpu: int = 1000,
+    memory: int = 1024,
+    attributes: Json | None = None,
+    resources: Json | None = None,
+    **fields: Any,
+) -> Json:
     address = {"Alias": "default", "Family": "ipv4", "Address": LOOPBACK}
     has = {
         "Cpu": {"CpuShares": cpu},
@@ -46,7 +55,10 @@ def ghost(datacenter: str = "dc1", cpu: int = 1000, memory: int = 1024, attribut
 def register(nomad: Nomad, nodes: list[Json]) -> list[str]:
     """The server needs a long `heartbeat_grace`, since they never send one."""
     ids = [str(uuid.uuid4()) for _ in nodes]
-    named = [node | {"ID": name, "Name": name[:8], "SecretID": str(uuid.uuid4())} for node, name in zip(nodes, ids, strict=True)]
+    named = [
+        node | {"ID": name, "Name": name[:8], "SecretID": str(uuid.uuid4())}
+        for node, name in zip(nodes, ids, strict=True)
+    ]
     _rpc(nomad, "Node.Register", [{"Node": node} for node in named])
     return ids
 
@@ -58,6 +70,15 @@ def obey(nomad: Nomad, query: str = "") -> tuple[int, list[Json]]:
     for alloc in allocs:
         status = "running" if alloc["DesiredStatus"] == "run" else "complete"
         if alloc["ClientStatus"] in ("pending", "running") and alloc["ClientStatus"] != status:
-            reports.append({"ID": alloc["ID"], "NodeID": alloc["NodeID"], "ClientStatus": status, "DeploymentStatus": {"Healthy": True}})
-    _rpc(nomad, "Node.UpdateAlloc", [{"Alloc": reports[start : start + 1000]} for start in range(0, len(reports), 1000)])
+            reports.append(
+                {
+                    "ID": alloc["ID"],
+                    "NodeID": alloc["NodeID"],
+                    "ClientStatus": status,
+                    "DeploymentStatus": {"Healthy": True},
+                }
+            )
+    _rpc(
+        nomad, "Node.UpdateAlloc", [{"Alloc": reports[start : start + 1000]} for start in range(0, len(reports), 1000)]
+    )
     return len(reports), allocs

@@ -29,7 +29,12 @@ def _agent(home: Path, name: str, settings: Json, env: dict[str, str] | None = N
         "ports": ports,
         "disable_update_check": True,
         # Nomad dials Consul even when told not to use it.
-        "consul": {"address": f"unix://{home}/none", "auto_advertise": False, "server_auto_join": False, "client_auto_join": False},
+        "consul": {
+            "address": f"unix://{home}/none",
+            "auto_advertise": False,
+            "server_auto_join": False,
+            "client_auto_join": False,
+        },
         **settings,
     }
     home.mkdir(parents=True, exist_ok=True)
@@ -48,10 +53,15 @@ class Client:
         if instance:
             facts = {"token": "t", "ami-id": "ami-0", "instance-id": instance}
             self.metadata = Site(
-                lambda request, _: (200, facts[name]) if (name := request.path.rpartition("/")[2]) in facts else (404, ""),
+                lambda request, _: (
+                    (200, facts[name]) if (name := request.path.rpartition("/")[2]) in facts else (404, "")
+                ),
                 {"X-Aws-Ec2-Metadata-Token-Ttl-Seconds": "3600"},
             )
-            env = {"AWS_ENV_URL": f"{self.metadata.url}/latest/meta-data/", "AWS_EC2_METADATA_SERVICE_ENDPOINT": self.metadata.url}
+            env = {
+                "AWS_ENV_URL": f"{self.metadata.url}/latest/meta-data/",
+                "AWS_EC2_METADATA_SERVICE_ENDPOINT": self.metadata.url,
+            }
         else:
             denied.append("env_aws")
         client = {
@@ -80,7 +90,9 @@ class Client:
         for mount in (line.split()[1] for line in Path("/proc/mounts").read_text().splitlines()):
             if mount.startswith(f"{self.process.home}/"):
                 subprocess.run(["umount", "--lazy", mount], check=False)
-        groups = [str(path) for pattern in ("", "*/") for path in Path("/sys/fs/cgroup").glob(f"{pattern}tw-{self.id[:6]}")]
+        groups = [
+            str(path) for pattern in ("", "*/") for path in Path("/sys/fs/cgroup").glob(f"{pattern}tw-{self.id[:6]}")
+        ]
         if groups:
             subprocess.run(["find", *groups, "-depth", "-type", "d", "-delete"], check=False, stderr=subprocess.DEVNULL)
 
@@ -94,12 +106,20 @@ class Nomad:
         self.url = self.urls[0]
         server: Json = {"enabled": True, "bootstrap_expect": servers, "heartbeat_grace": heartbeat_grace}
         if servers > 1:
-            server["server_join"] = {"retry_join": [f"{LOOPBACK}:{ports['serf']}" for ports in self.ports], "retry_interval": "500ms"}
+            server["server_join"] = {
+                "retry_join": [f"{LOOPBACK}:{ports['serf']}" for ports in self.ports],
+                "retry_interval": "500ms",
+            }
         roles = {"server": server, "acl": {"enabled": acl}, "log_level": "INFO"}
-        self.servers = [_agent(home / f"server{n}", f"server{n}", {**roles, "ports": ports})[0] for n, ports in enumerate(self.ports)]
+        self.servers = [
+            _agent(home / f"server{n}", f"server{n}", {**roles, "ports": ports})[0]
+            for n, ports in enumerate(self.ports)
+        ]
 
     def await_ready(self, acl: bool = False) -> None:
-        self.servers[0].await_ready(lambda: any("initialized keyring" in it.log for it in self.servers) and self.api("status/leader"))
+        self.servers[0].await_ready(
+            lambda: any("initialized keyring" in it.log for it in self.servers) and self.api("status/leader")
+        )
         if acl:
             self.token = self.api("acl/bootstrap", method="POST")["SecretID"]
 
@@ -118,10 +138,25 @@ class Nomad:
         token: Json = self.api("acl/token", {"Type": "client", "Policies": [name]})
         return token
 
-    def submit(self, name: str, count: int = 1, cpu: int = 50, memory: int = 32, *, batch: int = 0, node: str = "", job: Json | None = None, **group: Any) -> None:
+    def submit(
+        self,
+        name: str,
+        count: int = 1,
+        cpu: int = 50,
+        memory: int = 32,
+        *,
+        batch: int = 0,
+        node: str = "",
+        job: Json | None = None,
+        **group: Any,
+    ) -> None:
         """A job of sleepers: a service, or a batch job that takes `batch` seconds. `node` pins it."""
         sleeper = {"Name": "sleep", "Driver": "raw_exec", "Config": {"command": "sleep", "args": [str(batch or 3600)]}}
-        spec: Json = {"Name": "g", "Count": count, "Tasks": [{**sleeper, "Resources": {"CPU": cpu, "MemoryMB": memory}}]}
+        spec: Json = {
+            "Name": "g",
+            "Count": count,
+            "Tasks": [{**sleeper, "Resources": {"CPU": cpu, "MemoryMB": memory}}],
+        }
         if not batch:
             spec |= {"Update": {"MaxParallel": 0}, "Migrate": {"MinHealthyTime": 100_000_000}}
         if node:
@@ -152,4 +187,6 @@ class Nomad:
 
     def drain(self, node: str, seconds: int | None = 3600) -> None:
         """With None, ends a drain and makes the node eligible."""
-        self.api(f"node/{node}/drain", {"DrainSpec": seconds and {"Deadline": seconds * 10**9}, "MarkEligible": not seconds})
+        self.api(
+            f"node/{node}/drain", {"DrainSpec": seconds and {"Deadline": seconds * 10**9}, "MarkEligible": not seconds}
+        )

@@ -111,7 +111,13 @@ class Process:
     def start(self) -> None:
         with (self.home / "output.log").open("ab") as log:
             self.child = subprocess.Popen(
-                self.argv, cwd=self.home, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+                self.argv,
+                cwd=self.home,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
             )
 
     @property

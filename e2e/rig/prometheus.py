@@ -10,10 +10,16 @@ from .procs import LOOPBACK, Process, Site, call, free_port, tool, until
 class Prometheus:
     def __init__(self, home: Path) -> None:
         self.gauges: dict[str, float] = {}
-        self.exporter = Site(lambda *_: (200, "".join(f"{name} {value}\n" for name, value in list(self.gauges.items()))))
+        self.exporter = Site(
+            lambda *_: (200, "".join(f"{name} {value}\n" for name, value in list(self.gauges.items())))
+        )
         address = f"{LOOPBACK}:{free_port()}"
         self.url = f"http://{address}"
-        scrape = {"job_name": "rig", "scrape_interval": "200ms", "static_configs": [{"targets": [self.exporter.address]}]}
+        scrape = {
+            "job_name": "rig",
+            "scrape_interval": "200ms",
+            "static_configs": [{"targets": [self.exporter.address]}],
+        }
         home.mkdir(parents=True)
         (home / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))
         self.process = Process([tool("prometheus"), f"--web.listen-address={address}"], home)

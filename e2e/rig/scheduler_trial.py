@@ -38,10 +38,24 @@ CONSTRAINTS = [
 
 def random_node(dice: random.Random, datacenter: str) -> Json:
     cores = dice.choice([2, 4])
-    meta = {"rack": dice.choice("abc"), "size": dice.choice(["2", "9", "10"]), "tags": dice.choice(["x,y", "x", "z, x, y"])}
-    resources: Json = {"Cpu": {"CpuShares": cores * 1000, "TotalCpuCores": cores, "ReservableCpuCores": list(range(cores))}, "Disk": {"DiskMB": 5000}}
+    meta = {
+        "rack": dice.choice("abc"),
+        "size": dice.choice(["2", "9", "10"]),
+        "tags": dice.choice(["x,y", "x", "z, x, y"]),
+    }
+    resources: Json = {
+        "Cpu": {"CpuShares": cores * 1000, "TotalCpuCores": cores, "ReservableCpuCores": list(range(cores))},
+        "Disk": {"DiskMB": 5000},
+    }
     if dice.random() < 0.4:
-        resources["Devices"] = [{"Vendor": "acme", "Type": "gpu", "Name": "m1", "Instances": [{"ID": str(n), "Healthy": True} for n in range(2)]}]
+        resources["Devices"] = [
+            {
+                "Vendor": "acme",
+                "Type": "gpu",
+                "Name": "m1",
+                "Instances": [{"ID": str(n), "Healthy": True} for n in range(2)],
+            }
+        ]
     node = ghosts.ghost(
         datacenter,
         memory=dice.choice([2048, 4096]),
@@ -49,7 +63,9 @@ def random_node(dice: random.Random, datacenter: str) -> Json:
         resources=resources,
         NodeClass=dice.choice(["big", "small"]),
         Meta=meta | ({"ssd": "1"} if dice.random() < 0.5 else {}),
-        HostVolumes={"data": {"Name": "data", "Path": "/data", "ReadOnly": dice.random() < 0.3}} if dice.random() < 0.6 else {},
+        HostVolumes={"data": {"Name": "data", "Path": "/data", "ReadOnly": dice.random() < 0.3}}
+        if dice.random() < 0.6
+        else {},
     )
     node["Drivers"]["exec"] = {"Detected": True, "Healthy": dice.random() < 0.7}
     return node
@@ -60,14 +76,29 @@ def random_job(dice: random.Random, name: str, datacenter: str, count: int) -> J
     resources |= {"Cores": 1} if dice.random() < 0.08 else {"CPU": dice.choice([100, 200, 300, 500, 800, 1300])}
     if dice.random() < 0.1:
         resources["Devices"] = [{"Name": dice.choice(["gpu", "acme/gpu", "acme/gpu/m1"]), "Count": dice.randint(1, 2)}]
-    task: Json = {"Name": "t", "Driver": "exec" if dice.random() < 0.15 else "raw_exec", "Config": {"command": "x"}, "Resources": resources}
-    group: Json = {"Name": "g", "Count": count, "Tasks": [task], "EphemeralDisk": {"SizeMB": dice.choice([300, 300, 2000])}}
+    task: Json = {
+        "Name": "t",
+        "Driver": "exec" if dice.random() < 0.15 else "raw_exec",
+        "Config": {"command": "x"},
+        "Resources": resources,
+    }
+    group: Json = {
+        "Name": "g",
+        "Count": count,
+        "Tasks": [task],
+        "EphemeralDisk": {"SizeMB": dice.choice([300, 300, 2000])},
+    }
     group |= {"Update": {"MaxParallel": 0}, "Migrate": {"MaxParallel": max(1, count - dice.randint(0, 1))}}
     if dice.random() < 0.15:
         group["Networks"] = [{"ReservedPorts": [{"Label": "p", "Value": dice.choice([80, 443])}]}]
     if dice.random() < 0.1:
         group["Volumes"] = {"v": {"Name": "v", "Type": "host", "Source": "data", "ReadOnly": dice.random() < 0.5}}
-    job: Json = {"ID": name, "Type": "service", "Datacenters": [dice.choice([datacenter, datacenter[:-1] + "*"])], "TaskGroups": [group]}
+    job: Json = {
+        "ID": name,
+        "Type": "service",
+        "Datacenters": [dice.choice([datacenter, datacenter[:-1] + "*"])],
+        "TaskGroups": [group],
+    }
     for left, operator, right in dice.sample(CONSTRAINTS, dice.choice([0, 0, 1, 1, 2])):
         holder = dice.choice([job, group] if operator.startswith("distinct") else [job, group, task])
         holder.setdefault("Constraints", []).append({"LTarget": left, "Operand": operator, "RTarget": right})
@@ -82,7 +113,9 @@ class Case:
         specs = [random_node(dice, self.datacenter) for _ in range(size)]
         self.template = specs[-1]
         self.nodes = ghosts.register(nomad, [self.template] * size if seed % 2 else specs)
-        self.jobs = [random_job(dice, f"s{seed}-job{n}", self.datacenter, dice.randint(1, 4)) for n in range(dice.randint(2, 5))]
+        self.jobs = [
+            random_job(dice, f"s{seed}-job{n}", self.datacenter, dice.randint(1, 4)) for n in range(dice.randint(2, 5))
+        ]
         self.probes = [random_job(dice, f"s{seed}-probe{n}", self.datacenter, 0) for n in range(2)]
         for job in self.jobs + self.probes:
             nomad.api("jobs", {"Job": job})
@@ -105,7 +138,16 @@ def _settle(nomad: Nomad, quiet: float) -> Counter[str]:
 
 def _model(nomad: Nomad, questions: list[Json]) -> Any:
     command = BINARY.parent / "examples/verdicts"
-    return json.loads(subprocess.run([command], input=json.dumps(questions), env={"NOMAD_ADDR": nomad.url}, text=True, stdout=subprocess.PIPE, check=True).stdout)
+    return json.loads(
+        subprocess.run(
+            [command],
+            input=json.dumps(questions),
+            env={"NOMAD_ADDR": nomad.url},
+            text=True,
+            stdout=subprocess.PIPE,
+            check=True,
+        ).stdout
+    )
 
 
 def trial(nomad: Nomad, seeds: range) -> tuple[Counter[str], list[str]]:
@@ -115,7 +157,9 @@ def trial(nomad: Nomad, seeds: range) -> tuple[Counter[str], list[str]]:
     with ThreadPoolExecutor(4) as pool:
         cases = list(pool.map(lambda seed: Case(nomad, seed), seeds))
     counts = _settle(nomad, 0.5)
-    answers = _model(nomad, [{"datacenter": case.datacenter, "probes": [probe["ID"] for probe in case.probes]} for case in cases])
+    answers = _model(
+        nomad, [{"datacenter": case.datacenter, "probes": [probe["ID"] for probe in case.probes]} for case in cases]
+    )
 
     for case, answer in zip(cases, answers, strict=True):
         for probe, verdict in zip(case.probes, answer["room"], strict=True):
@@ -139,16 +183,27 @@ def trial(nomad: Nomad, seeds: range) -> tuple[Counter[str], list[str]]:
 
     # What the model approves is drained. If it approves nothing, its first refusal is drained, to see if it was right.
     picks = [case.dice.sample(case.nodes, case.dice.randint(1, min(3, len(case.nodes) - 1))) for case in cases]
-    answers = _model(nomad, [{"datacenter": case.datacenter, "drain": pick} for case, pick in zip(cases, picks, strict=True)])
-    approved = [[node for node, objection in zip(pick, answer["drain"], strict=True) if not objection] for pick, answer in zip(picks, answers, strict=True)]
+    answers = _model(
+        nomad, [{"datacenter": case.datacenter, "drain": pick} for case, pick in zip(cases, picks, strict=True)]
+    )
+    approved = [
+        [node for node, objection in zip(pick, answer["drain"], strict=True) if not objection]
+        for pick, answer in zip(picks, answers, strict=True)
+    ]
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(nomad.drain, [node for nodes, pick in zip(approved, picks, strict=True) for node in nodes or pick[:1]]))
+        list(
+            pool.map(
+                nomad.drain, [node for nodes, pick in zip(approved, picks, strict=True) for node in nodes or pick[:1]]
+            )
+        )
     before, counts = counts, _settle(nomad, 3)
     draining = {node["ID"] for node in nomad.api("nodes") if node["Drain"]}
     for case, nodes, pick in zip(cases, approved, picks, strict=True):
         moved = all(now >= then for now, then in zip(case.live(counts), case.live(before), strict=True))
         finished = draining.isdisjoint(nodes or pick[:1])
-        tally[f"drain {'approved' if nodes else 'refused'}, {'stranded work' if not moved else 'fitted' if finished else 'stalled'}"] += 1
+        tally[
+            f"drain {'approved' if nodes else 'refused'}, {'stranded work' if not moved else 'fitted' if finished else 'stalled'}"
+        ] += 1
         if nodes and not moved:
             wrong.append(f"seed {case.seed}: an approved drain left {case.live(counts)} of {case.live(before)}")
     return tally, wrong

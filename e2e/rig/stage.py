@@ -83,13 +83,17 @@ class Stage(ExitStack):
         (self.policies / file).write_text(text)
         return self.policies / file
 
-    def pool_policy(self, *checks: str, name: str = "pool", target: dict[str, object] | None = None, **keys: Any) -> Path:
+    def pool_policy(
+        self, *checks: str, name: str = "pool", target: dict[str, object] | None = None, **keys: Any
+    ) -> Path:
         place = block('target "aws-asg"', **{"aws_asg_name": self.group.name, "node_class": "work", **(target or {})})
         return self.write(scaling(name, *checks, place, **keys), f"{name}.hcl")
 
     @property
     def env(self) -> dict[str, str]:
-        return aws.ENV | {"AWS_ENDPOINT_URL": self.group.front.url if hasattr(self, "group") else f"http://{LOOPBACK}:1"}
+        return aws.ENV | {
+            "AWS_ENDPOINT_URL": self.group.front.url if hasattr(self, "group") else f"http://{LOOPBACK}:1"
+        }
 
     def config(self, extra: str = "", nomad: dict[str, object] | None = None, **aws_keys: object) -> str:
         """Names every server that has started, and no other."""
@@ -98,15 +102,26 @@ class Stage(ExitStack):
             parts.append(block("nomad", **{"address": self.to_nomad.url, "token": self.nomad.token, **(nomad or {})}))
             parts.append(block("policy", dir=str(self.policies)))
         else:
-            parts.append(block("nomad", address=f"http://{LOOPBACK}:1") + block("policy", block('source "nomad"', enabled=False), dir=str(self.policies)))
+            parts.append(
+                block("nomad", address=f"http://{LOOPBACK}:1")
+                + block("policy", block('source "nomad"', enabled=False), dir=str(self.policies))
+            )
         if "to_prometheus" in vars(self):
             parts.append(plugin("apm", "prometheus", address=self.to_prometheus.url))
         if hasattr(self, "group"):
             parts.append(block('target "aws-asg"', driver="aws-asg", config=aws_keys))
         return "".join(parts) + extra
 
-    def agent(self, extra: str = "", *flags: str, env: dict[str, str] | None = None, binary: Path = BINARY, **keys: Any) -> Agent:
-        agent = Agent(self.home / f"agent{len(self.agents)}", self.config(extra, **keys), list(flags), self.env | (env or {}), binary)
+    def agent(
+        self, extra: str = "", *flags: str, env: dict[str, str] | None = None, binary: Path = BINARY, **keys: Any
+    ) -> Agent:
+        agent = Agent(
+            self.home / f"agent{len(self.agents)}",
+            self.config(extra, **keys),
+            list(flags),
+            self.env | (env or {}),
+            binary,
+        )
         self.agents.append(agent)
         self.callback(agent.kill)
         agent.await_health()

@@ -22,9 +22,17 @@ def plugin(kind: str, label: str, driver: str = "", args: list[str] | None = Non
     return block(f'{kind} "{label}"', driver=driver or label, args=args or [], config=config)
 
 
-def check(query: str, strategy: str = "pass-through", keys: dict[str, object] | None = None, name: str = "", **fields: object) -> str:
-    source = "nomad-apm" if query.startswith(("percentage-", "required_nodes", "blocked_", "avg_", "sum_")) else "prometheus"
-    return block(f"check {json.dumps(name or query)}", block(f'strategy "{strategy}"', **(keys or {})), **{"source": source, "query": query, **fields})
+def check(
+    query: str, strategy: str = "pass-through", keys: dict[str, object] | None = None, name: str = "", **fields: object
+) -> str:
+    source = (
+        "nomad-apm" if query.startswith(("percentage-", "required_nodes", "blocked_", "avg_", "sum_")) else "prometheus"
+    )
+    return block(
+        f"check {json.dumps(name or query)}",
+        block(f'strategy "{strategy}"', **(keys or {})),
+        **{"source": source, "query": query, **fields},
+    )
 
 
 def scaling(name: str, *parts: str, low: int = 1, high: int = 6, **keys: object) -> str:
@@ -35,12 +43,19 @@ def scaling(name: str, *parts: str, low: int = 1, high: int = 6, **keys: object)
 def follows(query: str, low: int = 0, high: int = 9, **keys: object) -> dict[str, object]:
     """A task group's `Scaling`, for a count that equals a Prometheus query."""
     only_check = {"follow": [{"source": "prometheus", "query": query, "strategy": [{"pass-through": [{}]}]}]}
-    return {"Enabled": True, "Min": low, "Max": high, "Policy": {"evaluation_interval": "500ms", "cooldown": "1s", "check": [only_check], **keys}}
+    return {
+        "Enabled": True,
+        "Min": low,
+        "Max": high,
+        "Policy": {"evaluation_interval": "500ms", "cooldown": "1s", "check": [only_check], **keys},
+    }
 
 
 def cli(*args: object, env: dict[str, str] | None = None, cwd: Path | None = None) -> subprocess.CompletedProcess[str]:
     environment = {"PATH": os.environ["PATH"], **(env or {})}
-    return subprocess.run([BINARY, *map(str, args)], env=environment, cwd=cwd, capture_output=True, text=True, timeout=300, check=False)
+    return subprocess.run(
+        [BINARY, *map(str, args)], env=environment, cwd=cwd, capture_output=True, text=True, timeout=300, check=False
+    )
 
 
 class Agent(Process):
@@ -49,7 +64,9 @@ class Agent(Process):
         self.url, self.config, self.token = f"http://{LOOPBACK}:{port}", home / "agent.hcl", ""
         home.mkdir(parents=True)
         self.config.write_text(config)
-        super().__init__([str(binary), "agent", "-config", str(self.config), "-http-bind-port", str(port), *flags], home, env)
+        super().__init__(
+            [str(binary), "agent", "-config", str(self.config), "-http-bind-port", str(port), *flags], home, env
+        )
 
     def await_health(self) -> None:
         self.await_ready(lambda: call(f"{self.url}/v1/health") == "")
@@ -60,7 +77,12 @@ class Agent(Process):
         self.await_health()
 
     def api(self, path: str, body: object = None, method: str | None = None, **query: object) -> Any:
-        return call(f"{self.url}/v1/{path}?{urllib.parse.urlencode(query)}", body, method, {"Authorization": f"Bearer {self.token}"})
+        return call(
+            f"{self.url}/v1/{path}?{urllib.parse.urlencode(query)}",
+            body,
+            method,
+            {"Authorization": f"Bearer {self.token}"},
+        )
 
     def cli(self, *args: object) -> str:
         done = cli(*args, env={"TIDEWRIGHT_ADDR": self.url, "TIDEWRIGHT_TOKEN": self.token})
@@ -79,4 +101,8 @@ class Agent(Process):
     def plugins(self) -> dict[str, int]:
         """Each plugin's process ID, by the name of its file."""
         commands = {pid: Path(f"/proc/{pid}/cmdline").read_text().split("\0") for pid in children(self.child.pid)}
-        return {Path(words["python" in Path(words[0]).name]).name.removeprefix("tidewright-"): pid for pid, words in commands.items() if words[0]}
+        return {
+            Path(words["python" in Path(words[0]).name]).name.removeprefix("tidewright-"): pid
+            for pid, words in commands.items()
+            if words[0]
+        }

@@ -93,7 +93,10 @@ def test_a_killed_or_frozen_plugin_is_replaced(stage, name):
     stage.gauge("want", 2)
     policy = "default/web/g" if name == "nomad-target" else "pool"
     until(lambda: "no answer in 15s" in str(agent.api("history", policy=policy)), "named trouble", pace=0.5)
-    until(lambda: stage.group.desired == 2 == stage.nomad.count("web") and agent.plugins().get(name, frozen) != frozen, "recovery")
+    until(
+        lambda: stage.group.desired == 2 == stage.nomad.count("web") and agent.plugins().get(name, frozen) != frozen,
+        "recovery",
+    )
 
 
 def test_scaling_goes_on_through_nomads_leader_changes(stage):
@@ -108,7 +111,9 @@ def test_scaling_goes_on_through_nomads_leader_changes(stage):
     (node,) = until(nomad.cordoned, "drain")
 
     def leading_server():
-        index = [str(ports["rpc"]) for ports in nomad.ports].index(until(lambda: nomad.api("status/leader"), "leader").rpartition(":")[2])
+        index = [str(ports["rpc"]) for ports in nomad.ports].index(
+            until(lambda: nomad.api("status/leader"), "leader").rpartition(":")[2]
+        )
         nomad.url = nomad.urls[(index + 1) % 3]
         return nomad.servers[index]
 

@@ -20,7 +20,10 @@ def test_a_hold_is_explained_with_its_numbers(stage):
     stage.pool(2, "explained", cpu_total_compute=5000, memory_total_mb=1946)
     for node, sizes in zip(stage.fleet.nodes, [(710, 1024), (120, 400)], strict=True):
         stage.nomad.run(node[:8], 1, *sizes, node=node)
-    stage.pool_policy(*(check(f"percentage-allocated_{name}", "target-value", {"target": 70}, name) for name in ("cpu", "memory")), high=2)
+    stage.pool_policy(
+        *(check(f"percentage-allocated_{name}", "target-value", {"target": 70}, name) for name in ("cpu", "memory")),
+        high=2,
+    )
     agent = stage.agent()
     agent.says("other_check_holds")
     assert re.sub(r"\ds ago", "3s ago", agent.cli("explain", "pool")).splitlines()[:5] == [
@@ -68,7 +71,11 @@ def test_a_damaged_store_does_not_stop_scaling(stage):
 
 def test_trouble_reaches_the_webhook_and_readiness(stage):
     posts = []
-    hook = stage.enter_context(closing(Site(lambda request, body: posts.append((request.headers["Authorization"], json.loads(body))) or (200, ""))))
+    hook = stage.enter_context(
+        closing(
+            Site(lambda request, body: posts.append((request.headers["Authorization"], json.loads(body))) or (200, ""))
+        )
+    )
     stage.gauge("want", 2)
     stage.nomad.submit("web", 1, Scaling=follows("want"))
     agent = stage.agent(block("webhook", url=hook.url, auth_token="hook-token"))
@@ -84,7 +91,9 @@ def test_trouble_reaches_the_webhook_and_readiness(stage):
     until(unready, "failure of /v1/ready")
     stage.to_prometheus.mend()
     until(lambda: len(posts) == 3 and agent.api("ready"), "recovery")
-    assert [(token, post["event"], post["policy"]) for token, post in posts] == [("Bearer hook-token", event, WEB) for event in ("action", "failure", "recovery")]
+    assert [(token, post["event"], post["policy"]) for token, post in posts] == [
+        ("Bearer hook-token", event, WEB) for event in ("action", "failure", "recovery")
+    ]
 
 
 def test_routes_match_the_openapi_file_and_new_ones_need_the_token(stage):
@@ -102,13 +111,27 @@ def test_routes_match_the_openapi_file_and_new_ones_need_the_token(stage):
                 continue
             with pytest.raises(urllib.error.HTTPError, match="401"):
                 call(agent.url + path, body, method.upper(), {"Authorization": "Bearer page-toke"})
-            reply = agent.api(path.removeprefix("/v1/"), body, method.upper(), **({"policy": WEB} if "parameters" in operation else {}))
+            reply = agent.api(
+                path.removeprefix("/v1/"),
+                body,
+                method.upper(),
+                **({"policy": WEB} if "parameters" in operation else {}),
+            )
             if named := re.search(r"schemas/(\w+)", json.dumps(operation["responses"]["200"])):
                 schema = spec["components"]["schemas"][named[1]]
-                parts = [spec["components"]["schemas"][part["$ref"].rpartition("/")[2]] if "$ref" in part else part for part in schema.get("allOf", [schema])]
-                assert set(reply[0] if isinstance(reply, list) else reply) == {key for part in parts for key in part["properties"]}, path
+                parts = [
+                    spec["components"]["schemas"][part["$ref"].rpartition("/")[2]] if "$ref" in part else part
+                    for part in schema.get("allOf", [schema])
+                ]
+                assert set(reply[0] if isinstance(reply, list) else reply) == {
+                    key for part in parts for key in part["properties"]
+                }, path
     with pytest.raises(urllib.error.HTTPError, match="403"):
-        call(f"{agent.url}/v1/pause", {"all": True}, headers={"Authorization": "Bearer page-token", "Origin": "http://elsewhere.test"})
+        call(
+            f"{agent.url}/v1/pause",
+            {"all": True},
+            headers={"Authorization": "Bearer page-token", "Origin": "http://elsewhere.test"},
+        )
 
 
 def test_the_alert_rules_are_valid_and_use_metrics_that_exist(stage):
@@ -129,9 +152,18 @@ def test_the_page_is_live_and_shows_names_as_text(stage):
     stage.gauge("load", 70)
     stage.pool_policy(check("load", "target-value", {"target": 70}, name), name=name)
     agent = stage.agent(block("http", auth_token="page-token"))
-    quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
+    quiet = [
+        "--disable-gpu",
+        "--disable-quic",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--no-first-run",
+    ]
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=tool("chromium"), args=quiet, chromium_sandbox=os.geteuid() != 0)
+        browser = playwright.chromium.launch(
+            executable_path=tool("chromium"), args=quiet, chromium_sandbox=os.geteuid() != 0
+        )
         page = browser.new_context(http_credentials={"username": "", "password": "page-token"}).new_page()
         troubles, requests = [], []
         page.on("pageerror", troubles.append)

@@ -18,11 +18,15 @@ def test_blocked_work_wakes_the_policy_and_gets_the_nodes_it_needs(stage):
 
 def test_a_thousand_allocations_that_can_never_fit_launch_nothing(stage):
     stage.pool(1)
-    stage.pool_policy(REQUIRED, check("blocked_allocations"), check("percentage-demanded_cpu", "target-value", {"target": 70}))
+    stage.pool_policy(
+        REQUIRED, check("blocked_allocations"), check("percentage-demanded_cpu", "target-value", {"target": 70})
+    )
     agent = stage.agent()
     stage.nomad.submit("huge", 1000, 5000)
     stage.nomad.submit("picky", Constraints=[{"LTarget": "${attr.kernel.name}", "Operand": "=", "RTarget": "plan9"}])
-    agent.says("1000 of default/huge/g blocked, and no new node could run it: it needs 5000 MHz of CPU and 1000 are free")
+    agent.says(
+        "1000 of default/huge/g blocked, and no new node could run it: it needs 5000 MHz of CPU and 1000 are free"
+    )
     agent.says("its constraint `${attr.kernel.name} = plan9` is not met")
     throughout(lambda: stage.group.writes == [], "nothing is launched")
 

@@ -11,14 +11,23 @@ def test_the_example_job_scales_by_its_identity_and_spares_its_own_node(stage):
     stage.nomad_options = {"acl": True}
     stage.pool(2)
     nomad, own = stage.nomad, stage.fleet.nodes[0]
-    rights = {"Name": "tidewright", "Rules": (ROOT / "examples/nomad-acl.hcl").read_text(), "JobACL": {"Namespace": "default", "JobID": "tidewright"}}
+    rights = {
+        "Name": "tidewright",
+        "Rules": (ROOT / "examples/nomad-acl.hcl").read_text(),
+        "JobACL": {"Namespace": "default", "JobID": "tidewright"},
+    }
     nomad.api("acl/policy/tidewright", rights)
     stage.gauge("want", 0)
     nomad.submit("web", 0, Scaling=follows("want + 1"), node=own)
-    policy = stage.pool_policy(check("want"), low=0, target={"node_selector_strategy": "oldest_create_index", "node_purge": True})
+    policy = stage.pool_policy(
+        check("want"), low=0, target={"node_selector_strategy": "oldest_create_index", "node_purge": True}
+    )
     url = run_as_job(stage, policy.read_text(), own)
     until(lambda: nomad.count("web") == 1, "scale-out of the job")
-    until(lambda: nomad.nodes() == {own} or "use an ACL token" in json.dumps(call(f"{url}/v1/status")), "drain, or Nomad 1.6's refusal")
+    until(
+        lambda: nomad.nodes() == {own} or "use an ACL token" in json.dumps(call(f"{url}/v1/status")),
+        "drain, or Nomad 1.6's refusal",
+    )
     nomad.api("var/nomad/jobs/tidewright", {"Items": {"token": nomad.token_for(rights["Rules"])["SecretID"]}}, "PUT")
     until(lambda: nomad.nodes() == {own}, "removal of the other node")
     until(lambda: "the agent runs there" in json.dumps(call(f"{url}/v1/status")), "reason")
@@ -51,7 +60,9 @@ def test_validate_reports_every_problem_and_knows_the_plugins_keys(stage):
     )
     done = cli("validate", "-json", "-config", ROOT / "examples/agent.hcl", stage.policies)
     assert done.returncode == 1
-    assert sorted((it["line"], it["severity"], it["message"].split("; ")[1][:28]) for it in json.loads(done.stdout)["problems"]) == [
+    assert sorted(
+        (it["line"], it["severity"], it["message"].split("; ")[1][:28]) for it in json.loads(done.stdout)["problems"]
+    ) == [
         (7, "error", "add it"),
         (7, "warning", "did you mean `target`?"),
         (12, "warning", "move it to the `config` of t"),
@@ -60,4 +71,10 @@ def test_validate_reports_every_problem_and_knows_the_plugins_keys(stage):
 
 
 def test_exit_statuses_are_nomad_autoscalers():
-    assert [cli(*words).returncode for words in ([], ["nonsense"], ["-h"], ["-version"], ["agent", "-nonsense"])] == [127, 127, 0, 0, 1]
+    assert [cli(*words).returncode for words in ([], ["nonsense"], ["-h"], ["-version"], ["agent", "-nonsense"])] == [
+        127,
+        127,
+        0,
+        0,
+        1,
+    ]

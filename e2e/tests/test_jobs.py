@@ -64,7 +64,12 @@ def test_only_the_named_namespaces_are_scaled_over_few_connections(stage):
         for n in range(60):
             nomad.submit(f"job{n}", 0, Scaling=follows("want", evaluation_interval="3s"), job={"Namespace": namespace})
     stage.agent("", "-nomad-namespace", "a", "--nomad-namespace=b")
-    until(lambda: all(nomad.count(f"job{n}", namespace) == 1 for namespace in "ab" for n in range(60)), "scale-out of 120 jobs", 60, 1)
+    until(
+        lambda: all(nomad.count(f"job{n}", namespace) == 1 for namespace in "ab" for n in range(60)),
+        "scale-out of 120 jobs",
+        60,
+        1,
+    )
     assert nomad.count("job0", "c") == 0 and len(stage.to_nomad.links) <= 16
 
 
@@ -74,7 +79,9 @@ def test_a_reload_is_all_or_nothing_and_keeps_flags_and_cooldowns(stage):
     stage.gauge("want", 9)
 
     def policy(high, **keys):
-        stage.write(scaling("web", check("want"), block('target "nomad-target"', Job="web", Group="g"), high=high, **keys))
+        stage.write(
+            scaling("web", check("want"), block('target "nomad-target"', Job="web", Group="g"), high=high, **keys)
+        )
 
     policy(2, cooldown="1h")
     agent = stage.agent("", "-nomad-address", stage.to_nomad.url, nomad={"address": f"http://{LOOPBACK}:1"})
@@ -84,7 +91,10 @@ def test_a_reload_is_all_or_nothing_and_keeps_flags_and_cooldowns(stage):
     assert agent.says("cooling down", "web")["max"] == 3
 
     good = agent.config.read_text()
-    for broken, cause in [("nomad {", "agent.hcl:1"), (good.replace(stage.to_prometheus.url, "http://127.0.0.1:1") + plugin("apm", "datadog"), "Go plugin binary")]:
+    for broken, cause in [
+        ("nomad {", "agent.hcl:1"),
+        (good.replace(stage.to_prometheus.url, "http://127.0.0.1:1") + plugin("apm", "datadog"), "Go plugin binary"),
+    ]:
         agent.config.write_text(broken)
         with pytest.raises(urllib.error.HTTPError) as refused:
             agent.api("agent/reload", method="POST")
@@ -100,8 +110,25 @@ def test_a_reload_is_all_or_nothing_and_keeps_flags_and_cooldowns(stage):
 def test_mutual_tls_auth_and_headers_reach_both_servers(stage):
     def certificate(name):
         paths = stage.home / f"{name}.pem", stage.home / f"{name}.key"
-        extensions = ["-addext", f"subjectAltName=DNS:{name},IP:{LOOPBACK}", "-addext", "basicConstraints=critical,CA:FALSE"]
-        new = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", f"/CN={name}", "-out", paths[0], "-keyout", paths[1]]
+        extensions = [
+            "-addext",
+            f"subjectAltName=DNS:{name},IP:{LOOPBACK}",
+            "-addext",
+            "basicConstraints=critical,CA:FALSE",
+        ]
+        new = [
+            "req",
+            "-x509",
+            "-newkey",
+            "rsa:2048",
+            "-nodes",
+            "-subj",
+            f"/CN={name}",
+            "-out",
+            paths[0],
+            "-keyout",
+            paths[1],
+        ]
         subprocess.run([tool("openssl"), *new, *extensions], check=True, capture_output=True)
         return [str(path) for path in paths]
 
@@ -116,14 +143,30 @@ def test_mutual_tls_auth_and_headers_reach_both_servers(stage):
     nomad = stage.enter_context(closing(Relay(stage.nomad.urls, contexts[0])))
     prometheus = stage.enter_context(closing(Relay([stage.shared.prometheus.url], contexts[1])))
     keys = {"basic_auth_user": "me", "basic_auth_password": "open-sesame", "header_X-Scope-OrgID": "team"}
-    env = {"NOMAD_CACERT": server[0], "NOMAD_CLIENT_CERT": client[0], "NOMAD_CLIENT_KEY": client[1], "NOMAD_TLS_SERVER_NAME": "server.global.nomad"}
+    env = {
+        "NOMAD_CACERT": server[0],
+        "NOMAD_CLIENT_CERT": client[0],
+        "NOMAD_CLIENT_KEY": client[1],
+        "NOMAD_TLS_SERVER_NAME": "server.global.nomad",
+    }
 
-    agent = stage.agent(plugin("apm", "prometheus", address=prometheus.url, ca_cert=client[0], **keys), env=env, nomad={"address": nomad.url})
+    agent = stage.agent(
+        plugin("apm", "prometheus", address=prometheus.url, ca_cert=client[0], **keys),
+        env=env,
+        nomad={"address": nomad.url},
+    )
     agent.says("certificate", WEB)
-    agent.config.write_text(stage.config(plugin("apm", "prometheus", address=prometheus.url, ca_cert=server[0], **keys), nomad={"address": nomad.url}))
+    agent.config.write_text(
+        stage.config(
+            plugin("apm", "prometheus", address=prometheus.url, ca_cert=server[0], **keys), nomad={"address": nomad.url}
+        )
+    )
     agent.signal(signal.SIGHUP)
     until(lambda: stage.nomad.count("web") == 2, "scale-out")
-    assert base64.b64encode(b"me:open-sesame") in prometheus.last_request and b"x-scope-orgid: team" in prometheus.last_request
+    assert (
+        base64.b64encode(b"me:open-sesame") in prometheus.last_request
+        and b"x-scope-orgid: team" in prometheus.last_request
+    )
 
 
 def test_metrics_keep_their_names_in_every_format(stage):
@@ -135,16 +178,27 @@ def test_metrics_keep_their_names_in_every_format(stage):
         sink.bind((LOOPBACK, 0))
         sink.settimeout(10)
         addresses[f"{name}_address"] = f"{LOOPBACK}:{sink.getsockname()[1]}"
-    agent = stage.agent(block("telemetry", prometheus_metrics=True, disable_hostname=True, dogstatsd_tags=["env:test"], **addresses))
+    agent = stage.agent(
+        block("telemetry", prometheus_metrics=True, disable_hostname=True, dogstatsd_tags=["env:test"], **addresses)
+    )
     policy = agent.says("already_ordered", WEB)["id"]
 
     text = agent.api("metrics", format="prometheus")
     labels = f'policy_id="{policy}",target_name="nomad-target",plugin_name="nomad-target"'
-    expected = {"nomad_autoscaler_policy_total_num 1", f"nomad_autoscaler_scale_invoke_success_count{{{labels}}} 1", f'tidewright_policy_count{{policy="{WEB}",policy_id="{policy}"}} 2'}
+    expected = {
+        "nomad_autoscaler_policy_total_num 1",
+        f"nomad_autoscaler_scale_invoke_success_count{{{labels}}} 1",
+        f'tidewright_policy_count{{policy="{WEB}",policy_id="{policy}"}} 2',
+    }
     assert expected <= set(text.splitlines())
-    linted = subprocess.run([tool("promtool"), "check", "metrics"], input=text, text=True, capture_output=True, check=False)
+    linted = subprocess.run(
+        [tool("promtool"), "check", "metrics"], input=text, text=True, capture_output=True, check=False
+    )
     assert "parsing error" not in linted.stderr
-    until(lambda: "nomad-autoscaler.scale.evaluate_ms" in [sample["Name"] for sample in agent.api("metrics")["Samples"]], "sample in JSON")
+    until(
+        lambda: "nomad-autoscaler.scale.evaluate_ms" in [sample["Name"] for sample in agent.api("metrics")["Samples"]],
+        "sample in JSON",
+    )
     until(lambda: b"nomad-autoscaler.policy.total_num:1|g\n" in statsd.recv(2000), "StatsD gauge", pace=0)
     until(lambda: b"nomad-autoscaler.policy.total_num:1|g|#env:test\n" in dog.recv(2000), "DogStatsD gauge", pace=0)
     with pytest.raises(urllib.error.HTTPError, match="405"):
@@ -160,7 +214,10 @@ def test_shadowing_planning_and_validating_change_and_record_nothing(stage):
     until(lambda: "default/web/g: would scale out" in agent.log and "pool: would scale in" in agent.log, "rehearsals")
     (plan,) = json.loads(cli("plan", "-json", "-config", agent.config, policy, env=stage.env).stdout)
     assert (plan["outcome"], plan["desired"], len(plan["nodes"])) == ("scale_in", 1, 2)
-    assert cli("validate", "-online", "-config", agent.config, env=stage.env).stdout == "Checked 2 policies: 0 errors, 0 warnings.\n"
+    assert (
+        cli("validate", "-online", "-config", agent.config, env=stage.env).stdout
+        == "Checked 2 policies: 0 errors, 0 warnings.\n"
+    )
     stage.pool_policy(check("absent"), target={"aws_asg_name": "typo"}, name="other")
     online = cli("validate", "-online", "-config", agent.config, env=stage.env)
     assert online.returncode == 1 and 'no Auto Scaling group "typo"' in online.stdout

@@ -36,8 +36,13 @@ def test_a_python_strategy_drives_a_go_target_and_is_explained(stage, go_program
     count = counter(stage, go_programs, "pool", check("busy", "headroom", {"spare": 2}))
     agent = stage.agent(plugin("strategy", "headroom") + plugin("target", "file-target"))
     until(lambda: count() == "5", "scale-out")
-    until(lambda: "It would allow 4 at 2.0 or below, and want 6 at 3.1 or above." in agent.cli("explain", "pool"), "turning points")
-    listed = {it["driver"]: it["version"] for it in json.loads(cli("plugin", "list", "-json", "-config", agent.config).stdout)}
+    until(
+        lambda: "It would allow 4 at 2.0 or below, and want 6 at 3.1 or above." in agent.cli("explain", "pool"),
+        "turning points",
+    )
+    listed = {
+        it["driver"]: it["version"] for it in json.loads(cli("plugin", "list", "-json", "-config", agent.config).stdout)
+    }
     assert (listed["headroom"], listed["file-target"], listed["aws-asg"]) == (None, None, "0.1.0")
 
 
@@ -123,8 +128,16 @@ def test_a_plugin_that_cannot_start_is_named_with_its_fix(stage, script, mode, w
 
 def test_an_unruly_plugin_harms_only_its_own_checks(stage, go_programs):
     (stage.plugin_dir / "unruly").symlink_to(ROOT / "e2e/rig/unruly.py")
-    symptoms = {"nan": "the newest point is NaN", "negative": "pass-through: ", "leak": "<b>[hidden]</b>", "huge": "too large", "hang": "no answer in 15s"}
-    counts = {query: counter(stage, go_programs, query, check(query, source="unruly")) for query in [*symptoms, "flood"]}
+    symptoms = {
+        "nan": "the newest point is NaN",
+        "negative": "pass-through: ",
+        "leak": "<b>[hidden]</b>",
+        "huge": "too large",
+        "hang": "no answer in 15s",
+    }
+    counts = {
+        query: counter(stage, go_programs, query, check(query, source="unruly")) for query in [*symptoms, "flood"]
+    }
     for query in ("huge", "flood"):
         path = stage.policies / f"{query}.hcl"
         path.write_text(path.read_text().replace("500ms", "1h"))
@@ -139,13 +152,23 @@ def test_an_unruly_plugin_harms_only_its_own_checks(stage, go_programs):
 
 def test_conformance_passes_good_plugins_and_fails_bad_ones(stage, go_programs):
     (stage.home / "count").write_text("2")
-    good = [[HEADROOM], [go_programs / "file-target", "-key", f"path={stage.home}/count"], [ours("target-value"), "-key", "target=70"]]
+    good = [
+        [HEADROOM],
+        [go_programs / "file-target", "-key", f"path={stage.home}/count"],
+        [ours("target-value"), "-key", "target=70"],
+    ]
     for arguments in good:
         done = cli("plugin", "check", *arguments)
         assert done.returncode == 0 and "8 at once" in done.stdout, done.stdout
-    for arguments, step in [([shutil.which("true")], "handshake"), ([ours("prometheus")], "config"), ([ours("target-value")], "call")]:
+    for arguments, step in [
+        ([shutil.which("true")], "handshake"),
+        ([ours("prometheus")], "config"),
+        ([ours("target-value")], "call"),
+    ]:
         done = cli("plugin", "check", "-json", *arguments)
-        assert done.returncode == 1 and [it["step"] for it in json.loads(done.stdout) if it["result"] == "failed"] == [step]
+        assert done.returncode == 1 and [it["step"] for it in json.loads(done.stdout) if it["result"] == "failed"] == [
+            step
+        ]
 
 
 def test_a_go_host_drives_our_plugins(stage, go_programs):
@@ -164,10 +187,15 @@ def test_a_go_host_drives_our_plugins(stage, go_programs):
     instant = {"from": "2026-01-01T00:00:00Z", "to": "2026-01-01T00:00:00Z"}
     points = host("prometheus", address=stage.shared.prometheus.url)
     (point,) = until(lambda: points("Query", query="vector(90)", time_range=instant).get("timestampedMetric"), "answer")
-    action = host("target-value")("Run", count=4, timestamped_metric=[point], check={"strategy": {"config": {"target": "60"}}})["action"]
+    action = host("target-value")(
+        "Run", count=4, timestamped_metric=[point], check={"strategy": {"config": {"target": "60"}}}
+    )["action"]
     assert (action["count"], action["direction"]) == ("6", "SCALING_DIRECTION_UP")
 
-    target, keys = host("aws-asg", nomad_address=stage.nomad.url), {"aws_asg_name": stage.group.name, "node_class": "work"}
+    target, keys = (
+        host("aws-asg", nomad_address=stage.nomad.url),
+        {"aws_asg_name": stage.group.name, "node_class": "work"},
+    )
     assert target("Status", config=keys) == {"ready": True, "count": "2"}
     assert target("Scale", config=keys, action={"count": 2, "direction": 2})["error"] == "Aborted"
     assert target("Scale", config=keys | {"dry-run": "true"}, action={"count": -1, "direction": 1}) == {}

@@ -41,7 +41,9 @@ def test_one_class_in_two_datacenters_is_two_pools(stage):
     stage.pool_policy(check(MEMORY, "target-value", {"target": 80}), target={"datacenter": "west"})
     agent = stage.agent()
     until(lambda: stage.group.desired == 1, "scale-in")
-    (action,) = [run["decision"] for run in agent.api("history", policy="pool") if run["decision"]["outcome"] == "scale_in"]
+    (action,) = [
+        run["decision"] for run in agent.api("history", policy="pool") if run["decision"]["outcome"] == "scale_in"
+    ]
     assert (round(action["checks"][0]["value"], 3), action["count"], action["desired"]) == (7.506, 2, 1)
     assert 'datacenter is "north", not "west"' in agent.cli("explain", "pool")
 
@@ -81,7 +83,8 @@ def test_a_dry_run_changes_nothing(stage, word):
 
 
 @pytest.mark.parametrize(
-    ("selector", "chosen"), [("least_busy", 1), ("empty", 1), ("empty_ignore_system", 1), ("newest_create_index", 2), ("cheapest_to_move", 1)]
+    ("selector", "chosen"),
+    [("least_busy", 1), ("empty", 1), ("empty_ignore_system", 1), ("newest_create_index", 2), ("cheapest_to_move", 1)],
 )
 def test_each_selector_picks_its_node(stage, selector, chosen):
     stage.pool(3)
@@ -111,3 +114,17 @@ def test_a_window_and_its_offset_reach_prometheus(stage):
     received = stage.to_prometheus.received
     until(lambda: agent.api("history", policy="pool")[-1]["evaluations"] > 6, "more evaluations")
     assert stage.to_prometheus.received - received < 400_000, "the week was fetched whole again"
+
+
+def test_the_agent_gathers_a_window_for_a_source_that_knows_only_the_present(stage):
+    stage.pool(1)
+    stage.nomad.run("web", 1, 400)
+    stage.pool_policy(check(CPU, name="now"), check(CPU, name="peak", query_window="10m", aggregate="max"), high=1)
+    agent = stage.agent()
+
+    def values():
+        return [it["value"] for it in agent.api("explain", policy="pool")["checks"]]
+
+    until(lambda: values() == [40, 40], "first reading")
+    stage.nomad.api("job/web?purge=true", method="DELETE")
+    until(lambda: values() == [0, 40], "fall with the peak kept")

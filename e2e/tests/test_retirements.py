@@ -102,7 +102,11 @@ def test_throttling_and_a_lost_reply_terminate_one_instance(stage):
         if asked["Action"] != TERMINATE:
             return None
         attempts.append(asked["InstanceId"])
-        return refusal("Throttling", "Rate exceeded") if len(attempts) < 3 else carry_out() and refusal("InternalFailure", status=500)
+        return (
+            refusal("Throttling", "Rate exceeded")
+            if len(attempts) < 3
+            else carry_out() and refusal("InternalFailure", status=500)
+        )
 
     stage.group.fault = fault
     draining_one_of(stage, 3)
@@ -138,7 +142,9 @@ def test_each_obstacle_is_seen_before_a_drain(stage):
         "Terminate process is suspended": lambda: group.change("resume_processes", ScalingProcesses=["Terminate"]),
         "minimum size of 2": lambda: group.change("update_auto_scaling_group", MinSize=0),
         "an instance refresh is InProgress": lambda: setattr(group, "refresh", "Successful"),
-        "protected from scale-in": lambda: group.change("set_instance_protection", InstanceIds=[stage.fleet.instance_of(other)], ProtectedFromScaleIn=False),
+        "protected from scale-in": lambda: group.change(
+            "set_instance_protection", InstanceIds=[stage.fleet.instance_of(other)], ProtectedFromScaleIn=False
+        ),
     }
     for reason, remedy in remedies.items():
         agent.says(reason)

@@ -15,28 +15,58 @@ def test_the_simulator_and_a_live_agent_take_the_same_actions(stage, go_programs
     count = stage.home / "count"
     count.write_text("2")
     parts = [check("demand / serving", "target-value", {"target": 70}), block("scale_out_limit", count=5, period="6s")]
-    policy = stage.write(scaling("pool", *parts, block('target "file-target"', path=str(count)), high=9, cooldown="2s", scale_in_stabilization="3s"))
+    policy = stage.write(
+        scaling(
+            "pool",
+            *parts,
+            block('target "file-target"', path=str(count)),
+            high=9,
+            cooldown="2s",
+            scale_in_stabilization="3s",
+        )
+    )
     stage.gauge("serving", 2)
     stage.gauge("demand", 140)
     agent = stage.agent(plugin("target", "file-target"))
     agent.says("steady")
     start, gauges = time.monotonic(), stage.shared.prometheus.gauges
     while (elapsed := time.monotonic() - start) < trace[-1][0]:
-        gauges.update(demand=[demand for at, demand in trace if at <= elapsed][-1], serving=int(count.read_text() or gauges["serving"]))
+        gauges.update(
+            demand=[demand for at, demand in trace if at <= elapsed][-1],
+            serving=int(count.read_text() or gauges["serving"]),
+        )
         time.sleep(0.05)
     decisions = [run["decision"] for run in agent.api("history", policy="pool")]
     live = [(it["count"], it["desired"]) for it in decisions if it["outcome"].startswith("scale")]
 
     (stage.home / "load.csv").write_text("time,demand\n" + "".join(f"{at},{demand}\n" for at, demand in trace))
-    done = cli("simulate", "-json", "-load", stage.home / "load.csv", "-count=2", "-boot-delay=0s", "-drain-delay=0s", policy)
-    assert [(it["from"], it["to"]) for it in json.loads(done.stdout)[0]["timeline"]] == live == [(2, 6), (6, 7), (7, 9), (9, 3)]
+    done = cli(
+        "simulate", "-json", "-load", stage.home / "load.csv", "-count=2", "-boot-delay=0s", "-drain-delay=0s", policy
+    )
+    assert (
+        [(it["from"], it["to"]) for it in json.loads(done.stdout)[0]["timeline"]]
+        == live
+        == [(2, 6), (6, 7), (7, 9), (9, 3)]
+    )
 
 
 def test_load_comes_from_prometheus_and_goes_to_a_chart(stage):
     stage.gauge("unused", 0)
     (stage.home / "agent.hcl").write_text(stage.config())
-    common = ["-config", stage.home / "agent.hcl", "-price", 0.5, "-html", stage.home / "out.html", ROOT / "examples/simulate/policies.hcl"]
-    done = cli("simulate", "-json", "-query", "vector(400)", "-from", "2026-01-01T00:00Z", "-to", "2026-01-01T02:00Z", *common).stdout
-    assert [(it["policy"], it["node_hours"], it["cost"], it["actions"]) for it in json.loads(done)] == [(name, 10, 5, 0) for name in ("plain", "stabilized", "forecast")]
+    common = [
+        "-config",
+        stage.home / "agent.hcl",
+        "-price",
+        0.5,
+        "-html",
+        stage.home / "out.html",
+        ROOT / "examples/simulate/policies.hcl",
+    ]
+    done = cli(
+        "simulate", "-json", "-query", "vector(400)", "-from", "2026-01-01T00:00Z", "-to", "2026-01-01T02:00Z", *common
+    ).stdout
+    assert [(it["policy"], it["node_hours"], it["cost"], it["actions"]) for it in json.loads(done)] == [
+        (name, 10, 5, 0) for name in ("plain", "stabilized", "forecast")
+    ]
     page = (stage.home / "out.html").read_text()
     assert page.count("<svg") == 3 and "src=" not in page and "href=" not in page

@@ -9,6 +9,12 @@ use crate::host::Process;
 /// Each change of the serving count, oldest first.
 pub type ServingHistory = [(Timestamp, u32)];
 
+/// Whether the check is of no use with only the newest point.
+pub fn reads_the_past(check: &Check, strategy: &Process) -> bool {
+    check.aggregate.is_some()
+        || strategy.description.as_ref().is_some_and(|description| description.wants_serving_history)
+}
+
 /// The points that the strategy is given, or why there is no data.
 pub fn usable_points(check: &Check, strategy: &Process, mut points: Vec<Point>) -> Result<Vec<Point>, String> {
     let Some(newest) = points.last().copied() else {

@@ -1,6 +1,7 @@
 //! The control loop: a task for each policy, for as long as this agent is the one that acts.
 
 mod act;
+mod cache;
 pub mod checks;
 pub mod explanation;
 mod helpers;

@@ -56,11 +56,10 @@ impl Observer<'_> {
         let is_due = |check: &Check| check.schedule.as_ref().is_none_or(|schedule| schedule.is_open(self.now));
         // Checks with one query share one answer, so that an up rule and a down rule see the same points.
         let same = |a: &Check, b: &Check| {
-            (&a.source, &a.query, a.window, a.offset, a.aggregate.is_some())
-                == (&b.source, &b.query, b.window, b.offset, b.aggregate.is_some())
+            (&a.source, &a.query, a.window, a.offset) == (&b.source, &b.query, b.window, b.offset)
         };
         let asker = |check: &Check| all.iter().position(|other| is_due(other) && same(check, other));
-        let fetches = all.iter().zip(windows).enumerate().map(|(index, (check, window))| async move {
+        let fetches = all.iter().zip(&mut *windows).enumerate().map(|(index, (check, window))| async move {
             if asker(check) != Some(index) || check.query.is_empty() {
                 return Ok(Series::default());
             }
@@ -68,16 +67,20 @@ impl Observer<'_> {
         });
         let fetched = &join_all(fetches).await;
 
-        let judged = all.iter().map(|check| async move {
+        let judged = all.iter().zip(windows).map(|(check, window)| async move {
             let Some(index) = asker(check).filter(|_| is_due(check)) else { return (Finding::OffSchedule, Vec::new()) };
             let judged = async {
-                let Series { points, notes } =
+                let Series { mut points, notes } =
                     fetched[index].clone().map_err(|error| format!("{}: {error}", check.source))?;
                 let strategy = self
                     .host
                     .process(Kind::Strategy, &check.strategy.label)
                     .await
                     .map_err(|error| error.to_string())?;
+                if let Some(length) = gathered_window(self.host, check).await.filter(|_| !points.is_empty()) {
+                    window.extend(points, length);
+                    points = window.points.clone();
+                }
                 let with_notes =
                     |why| std::iter::once(why).chain(notes.iter().cloned()).collect::<Vec<String>>().join("; ");
                 let series =
@@ -134,4 +137,12 @@ impl Observer<'_> {
         }
         outcome
     }
+}
+
+/// The window's length, if the check reads the past and its APM knows only the present. The agent then keeps the points.
+pub async fn gathered_window(host: &Host, check: &Check) -> Option<Duration> {
+    let Window::Last(length) = check.window else { return None };
+    let strategy = host.process(Kind::Strategy, &check.strategy.label).await.ok()?;
+    (!check.query.is_empty() && checks::reads_the_past(check, &strategy)).then_some(())?;
+    host.process(Kind::Apm, &check.source).await.ok()?.description.as_ref()?.single_point.then_some(length)
 }

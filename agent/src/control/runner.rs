@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 use tidewright_decision::{
     Cooldowns, Decision, Memory, Outcome, Reason, Situation, decide,
-    duration::{after, before, between},
+    duration::{after, between},
 };
 use tidewright_sdk::Point;
 use tokio::{
@@ -16,11 +16,13 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Control, Target, explanation::Turn, helpers, long_window::LongWindow, observe::Observer, saved::Cooling};
+use super::{Control, Target, cache::Cache, explanation::Turn, helpers, observe::Observer, saved::Cooling};
 use crate::{policy::Spec, shared::Locked};
 
 /// However often a policy is woken, its evaluations are this far apart.
 const SHORTEST_GAP: Duration = Duration::from_millis(250);
+/// However long the interval, a failed evaluation is repeated after this long.
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
 /// A decision, with what is needed to ask its strategies "what if".
 pub struct Evaluation {
@@ -45,13 +47,6 @@ pub(super) struct State {
     pub due: Option<Instant>,
     pub latest: Option<Arc<Evaluation>>,
     last_success: Option<Timestamp>,
-}
-
-/// What the task alone needs from one evaluation to the next.
-struct Cache {
-    windows: Vec<LongWindow>,
-    /// Each change of the serving count. None unless a window is long.
-    serving: Option<(Duration, Vec<(Timestamp, u32)>)>,
 }
 
 impl Runner {
@@ -131,7 +126,7 @@ impl Runner {
         // Futures are boxed here so that a policy that waits takes little memory.
         while !self.state.locked().stopped {
             let spec = self.spec();
-            let (mut helpers, mut cache) = (None, Box::pin(Cache::new(&control, &spec)).await);
+            let (mut helpers, mut cache) = (None, Box::pin(Cache::recall(&control.services, &spec.policy)).await);
             let mut last_start: Option<Instant> = None;
             loop {
                 let due = self.state.locked().due.unwrap_or_else(Instant::now);
@@ -171,7 +166,7 @@ impl Runner {
         }
     }
 
-    /// Returns when a cooldown or backoff that held the decision ends.
+    /// Returns when to look again, should that be before the next beat.
     async fn evaluate(&self, control: &Control, spec: &Arc<Spec>, cache: &mut Cache) -> Option<Timestamp> {
         let (services, policy, started) = (&control.services, &spec.policy, Instant::now());
         let observer = Observer { host: &services.host, telemetry: &services.telemetry, policy, now: Timestamp::now() };
@@ -183,8 +178,7 @@ impl Runner {
             Ok(status) => {
                 let capacity = status.capacity();
                 cache.saw(capacity.serving, observer.now);
-                let history = cache.serving.as_ref().map_or(&[][..], |(_, changes)| changes);
-                let (findings, points) = observer.findings(capacity, &mut cache.windows, history).await;
+                let (findings, points) = observer.findings(capacity, &mut cache.windows, &cache.serving).await;
                 let (now, pauses, mut target) = (Timestamp::now(), control.pauses(), self.target.locked());
                 target.memory.saw_last_event(status.last_event, now);
                 let situation = Situation {
@@ -212,7 +206,8 @@ impl Runner {
         } else if let Some((policy, since)) = self.target.locked().acting.clone().filter(|_| decision.count.is_none()) {
             decision.add(&Reason::TargetBusy { policy, since });
         }
-        let retry_at = decision.retry_at;
+        let after_an_error = (decision.outcome == Outcome::Error).then(|| after(Timestamp::now(), LONGEST_RETRY));
+        let retry_at = decision.retry_at.or(after_an_error);
         self.report(control, spec, Arc::new(decision), points);
         retry_at
     }
@@ -241,29 +236,5 @@ impl Runner {
         }
         control.services.webhook.tell(spec, previous.as_deref(), &decision);
         control.services.history.record(&spec.policy.id, decision);
-    }
-}
-
-impl Cache {
-    async fn new(control: &Control, spec: &Spec) -> Self {
-        let mut cache = Self { windows: vec![LongWindow::default(); spec.policy.checks.len()], serving: None };
-        if let Some(length) = spec.policy.checks.iter().filter_map(LongWindow::length_of).max() {
-            cache.serving = Some((length, Vec::new()));
-            let past = control
-                .services
-                .history
-                .between(&spec.policy.id, before(Timestamp::now(), length), Timestamp::MAX, usize::MAX)
-                .await;
-            past.iter()
-                .filter(|run| run.decision.count.is_some())
-                .for_each(|run| cache.saw(run.decision.serving, run.since));
-        }
-        cache
-    }
-
-    fn saw(&mut self, serving: u32, now: Timestamp) {
-        if let Some((length, changes)) = &mut self.serving {
-            super::checks::note_serving(changes, serving, now, *length);
-        }
     }
 }

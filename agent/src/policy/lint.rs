@@ -25,6 +25,12 @@ pub(super) fn check(check: &Check, (source, strategy): (&str, &str), body: &Body
     if strategy.starts_with("app-sizing") {
         strategy_body.error("", "Tidewright has no application sizing; remove this check");
     }
+    if strategy == "forecast" && !matches!(check.window, Window::Last(length) if length.as_secs() > 48 * 3600) {
+        body.warn(
+            "query_window",
+            "a forecast learns from the query window, and needs over two days; set query_window = \"360h\"",
+        );
+    }
     if strategy != "threshold" {
         return;
     }

@@ -112,7 +112,16 @@ impl Reader<'_> {
 
         let target = target?;
         let dry_run = target.keys.get("dry-run").is_some_and(|word| word == "true");
-        let (Head { id, name, kind, .. }, bounds) = (&head, head.bounds?);
+        let (Head { id, name, kind, .. }, mut bounds) = (&head, head.bounds?);
+        let is_blind_at_zero = |check: &Check| check.query.starts_with("node_percentage-allocated_");
+        let can_return = fallback.is_some() || body.has("scheduled_limits") || !checks.iter().all(is_blind_at_zero);
+        if bounds.min() == 0
+            && !can_return
+            && let Some(raised) = Bounds::new(1, bounds.max())
+        {
+            body.warn("", "min is raised to 1, since an empty pool has no percentage and would stay empty; to scale to 0, add a check on required_nodes");
+            bounds = raised;
+        }
         let (id, name, kind, identity) =
             (id.clone(), name.clone(), *kind, identity::target(&target.label, &target.keys));
         let policy = Policy {

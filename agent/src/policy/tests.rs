@@ -111,6 +111,8 @@ fn each_mistake_gets_its_line_and_its_fix() {
     let edits = [
         ("  enabled = true\n", String::new()),
         ("min     = 1", "min = 6".into()),
+        ("min     = 1", "min = 0".into()),
+        ("\"target-value\"", "\"forecast\"".into()),
         ("  max     = 5\n", "  cooldown = \"1m\"\n".into()),
         ("\"2m\"", "\"2d\"".into()),
         ("cooldown", "coolddown".into()),
@@ -142,6 +144,17 @@ fn each_mistake_gets_its_line_and_its_fix() {
         format!("{} {}", if specs.is_empty() { "off " } else { "runs" }, problems.join("\n     "))
     });
     insta::assert_snapshot!(outcomes.join("\n"));
+}
+
+#[test]
+fn only_a_pool_that_can_come_back_goes_to_zero() {
+    let min = |query| {
+        read("p.hcl", &HCL.replace("min     = 1", "").replace("percentage-allocated_cpu", query)).0[0]
+            .policy
+            .bounds
+            .min()
+    };
+    assert_eq!(["percentage-allocated_cpu", "percentage-demanded_cpu", "required_nodes"].map(min), [1, 0, 0]);
 }
 
 #[test]

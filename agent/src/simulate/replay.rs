@@ -76,8 +76,9 @@ impl<'a> Probe<'a> {
         };
         let reads_one = strategy.description.as_ref().is_some_and(|description| description.single_point)
             && check.aggregate.is_none();
-        let newest_only =
-            reads_one || check.window == Window::Instant || context.driver(Kind::Apm, &check.source) == "nomad-apm";
+        let gets_one =
+            context.driver(Kind::Apm, &check.source) == "nomad-apm" && !checks::reads_the_past(check, &strategy);
+        let newest_only = reads_one || gets_one || check.window == Window::Instant;
         Ok(Self { check, strategy, measure, newest_only, long: LongWindow::default(), last: None })
     }
 

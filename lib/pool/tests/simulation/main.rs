@@ -235,13 +235,21 @@ fn stormy(seed: u64, blinded: Option<Blinded>) -> State {
 
 #[test]
 fn no_promise_is_broken_and_the_pool_settles() {
-    let (seeds, mut writes) =
-        (std::env::var("SEEDS").map_or(1000, |seeds| seeds.parse().unwrap()), BTreeMap::<_, u64>::new());
-    for seed in 0..seeds {
-        let state = stormy(seed, None);
-        assert_eq!(state.broken, [""; 0], "seed {seed}");
-        state.writes.into_iter().for_each(|(name, count)| *writes.entry(name).or_default() += count);
-    }
+    let seeds: u64 = std::env::var("SEEDS").map_or(1000, |seeds| seeds.parse().unwrap());
+    let (threads, writes) =
+        (std::thread::available_parallelism().unwrap().get(), Mutex::new(BTreeMap::<_, u64>::new()));
+    let run_share = |first: u64| {
+        for seed in (first..seeds).step_by(threads) {
+            let state = stormy(seed, None);
+            assert_eq!(state.broken, [""; 0], "seed {seed}");
+            state
+                .writes
+                .into_iter()
+                .for_each(|(name, count)| *writes.lock().unwrap().entry(name).or_default() += count);
+        }
+    };
+    std::thread::scope(|scope| (0..threads as u64).for_each(|first| drop(scope.spawn(move || run_share(first)))));
+    let writes = writes.into_inner().unwrap();
     println!("{seeds} seeds: {writes:?}");
     assert_eq!(writes.len(), 6, "some kind of write never happened");
 }
