@@ -2,6 +2,7 @@ import os
 import subprocess
 
 import pytest
+
 from rig.procs import ROOT, tool
 from rig.stage import Shared, Stage
 

@@ -5,6 +5,7 @@ import signal
 import time
 
 import pytest
+
 from rig.aws import refusal
 from rig.procs import throughout, until
 from rig.tidewright import block, check, follows

@@ -10,6 +10,7 @@ from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+
 from rig.procs import ROOT, Site, call, throughout, tool, until
 from rig.tidewright import block, check, cli, follows
 

@@ -10,6 +10,7 @@ import urllib.error
 from contextlib import closing
 
 import pytest
+
 from rig.nomad import Client
 from rig.procs import LOOPBACK, call, throughout, tool, until
 from rig.relay import Relay

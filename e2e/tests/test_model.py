@@ -1,6 +1,7 @@
 """The placement model against the real scheduler. With -s it prints its tallies."""
 
 import pytest
+
 from rig.scheduler_trial import trial
 
 

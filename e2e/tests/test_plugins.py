@@ -9,6 +9,7 @@ import subprocess
 import urllib.error
 
 import pytest
+
 from rig.procs import ROOT, is_running, throughout, until
 from rig.tidewright import BINARY, block, check, cli, plugin, scaling
 

@@ -4,6 +4,7 @@ import json
 import signal
 
 import pytest
+
 from rig.nomad import Client
 from rig.procs import is_running, throughout, until
 from rig.tidewright import check, plugin

@@ -4,6 +4,7 @@ import os
 import signal
 
 import pytest
+
 from rig.aws import TERMINATE, UPDATE, refusal
 from rig.nomad import Client
 from rig.procs import ROOT, throughout, until
