@@ -10,11 +10,13 @@ use tokio::sync::Semaphore;
 use crate::{
     Events,
     connect::{Connection, connect},
+    items::Items,
 };
 
 /// Nomad refuses an address's 101st connection, and other programs share that allowance.
 pub(crate) const CONNECTIONS: usize = 4;
 const TIMEOUT: Duration = Duration::from_secs(10);
+const LIST_TIMEOUT: Duration = Duration::from_secs(40);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -44,7 +46,6 @@ impl Error {
 pub struct Indexed<T> {
     pub value: T,
     pub index: u64,
-    next_page: Option<String>,
 }
 
 type Query<'a> = &'a [(&'a str, &'a str)];
@@ -80,20 +81,17 @@ impl Client {
         Ok(self.call(self.request(Method::PUT, path, query).json(body), path).await?.value)
     }
 
-    /// Every page of a list, with the index of the first.
+    /// A whole list in one reply. Nomad 1.9 and older compare page tokens as text, so paging can loop for ever.
     pub async fn list<T: DeserializeOwned>(&self, path: &[&str], query: Query<'_>) -> Result<Indexed<Vec<T>>, Error> {
-        let page = async |token: &str| {
-            let request = self.request(Method::GET, path, query).query(&[("per_page", "500"), ("next_token", token)]);
-            self.call::<Option<Vec<T>>>(request, path).await
-        };
-        let Indexed { value, index, mut next_page } = page("").await?;
-        let mut all = value.unwrap_or_default();
-        while let Some(token) = next_page {
-            let more = page(&token).await?;
-            all.extend(more.value.into_iter().flatten());
-            next_page = more.next_page;
-        }
-        Ok(Indexed { value: all, index, next_page: None })
+        self.with_a_connection(path, LIST_TIMEOUT, async {
+            let mut reply = send(self.request(Method::GET, path, query), path).await?;
+            let (index, mut items) = (index(&reply), Items::default());
+            while let Some(chunk) = reply.chunk().await.map_err(Error::transport)? {
+                items.feed(&chunk).map_err(unreadable(path))?;
+            }
+            Ok(Indexed { value: items.finish().map_err(unreadable(path))?, index })
+        })
+        .await
     }
 
     /// A blocking query. It takes a connection of its own, so a process makes few at a time.
@@ -134,14 +132,23 @@ impl Client {
     }
 
     async fn call<T: DeserializeOwned>(&self, request: RequestBuilder, path: &[&str]) -> Result<Indexed<T>, Error> {
-        // The deadline covers the wait for a connection, so that a write cannot go out long after it was allowed.
+        self.with_a_connection(path, TIMEOUT, async { decode(send(request, path).await?, path).await }).await
+    }
+
+    /// The deadline covers the wait for a connection, so that a write cannot go out long after it was allowed.
+    async fn with_a_connection<T>(
+        &self,
+        path: &[&str],
+        deadline: Duration,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
         let call = async {
             let _slot = self.0.1.acquire().await;
-            decode(send(request, path).await?, path).await
+            call.await
         };
-        tokio::time::timeout(TIMEOUT, call)
-            .await
-            .unwrap_or_else(|_| Err(Error::Unreachable(format!("no answer to {} in 10s", name(path)))))
+        tokio::time::timeout(deadline, call).await.unwrap_or_else(|_| {
+            Err(Error::Unreachable(format!("no answer to {} in {}s", name(path), deadline.as_secs())))
+        })
     }
 }
 
@@ -171,13 +178,16 @@ async fn send(request: RequestBuilder, path: &[&str]) -> Result<Response, Error>
     Err(Error::Refused { call, status: status.as_u16(), text })
 }
 
+fn index(reply: &Response) -> u64 {
+    reply.headers().get("x-nomad-index").and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(0)
+}
+
+fn unreadable(path: &[&str]) -> impl FnOnce(serde_json::Error) -> Error {
+    move |error| Error::Unreadable { call: name(path), why: error.to_string() }
+}
+
 async fn decode<T: DeserializeOwned>(reply: Response, path: &[&str]) -> Result<Indexed<T>, Error> {
-    let header =
-        |name| reply.headers().get(name).and_then(|value| value.to_str().ok()).filter(|value| !value.is_empty());
-    let index = header("x-nomad-index").and_then(|index| index.parse().ok()).unwrap_or(0);
-    let next_page = header("x-nomad-nexttoken").map(String::from);
+    let index = index(&reply);
     let body = reply.bytes().await.map_err(Error::transport)?;
-    let value = serde_json::from_slice(&body)
-        .map_err(|error| Error::Unreadable { call: name(path), why: error.to_string() })?;
-    Ok(Indexed { value, index, next_page })
+    Ok(Indexed { value: serde_json::from_slice(&body).map_err(unreadable(path))?, index })
 }

@@ -8,6 +8,7 @@ mod client;
 mod cluster;
 mod connect;
 mod events;
+mod items;
 mod job;
 mod node;
 mod resources;

@@ -10,12 +10,6 @@ use tidewright_sdk::{Config, Result};
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let view = View::new(Client::new(&Config::default())?, Scope::Everything);
-    // On a busy machine the first list can outlast one read's patience.
-    for _ in 0..10 {
-        if view.read(|_| ()).await.is_ok() {
-            break;
-        }
-    }
     let mut answers = Vec::new();
     for question in serde_json::from_reader::<_, Vec<Value>>(std::io::stdin())? {
         let words =
