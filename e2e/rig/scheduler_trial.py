@@ -197,10 +197,11 @@ def trial(nomad: Nomad, seeds: range) -> tuple[Counter[str], list[str]]:
             )
         )
     before, counts = counts, _settle(nomad, 3)
-    draining = {node["ID"] for node in nomad.api("nodes") if node["Drain"]}
+    # Nomad's own flag will not do: it often misses that a node has emptied.
+    busy = set(nomad.running())
     for case, nodes, pick in zip(cases, approved, picks, strict=True):
         moved = all(now >= then for now, then in zip(case.live(counts), case.live(before), strict=True))
-        finished = draining.isdisjoint(nodes or pick[:1])
+        finished = busy.isdisjoint(nodes or pick[:1])
         tally[
             f"drain {'approved' if nodes else 'refused'}, {'stranded work' if not moved else 'fitted' if finished else 'stalled'}"
         ] += 1

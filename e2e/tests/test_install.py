@@ -63,6 +63,7 @@ def test_validate_reports_every_problem_and_knows_the_plugins_keys(stage):
     assert sorted(
         (it["line"], it["severity"], it["message"].split("; ")[1][:28]) for it in json.loads(done.stdout)["problems"]
     ) == [
+        (4, "warning", "to scale to 0, add a check o"),
         (7, "error", "add it"),
         (7, "warning", "did you mean `target`?"),
         (12, "warning", "move it to the `config` of t"),

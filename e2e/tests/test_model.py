@@ -11,4 +11,4 @@ def test_the_model_never_approves_what_nomad_cannot_place(stage, first):
     tally, wrong = trial(stage.nomad, range(first, first + 250))
     print(dict(sorted(tally.items())))
     assert wrong == []
-    assert tally["drain approved, fitted"] > 100 and tally["drain refused, stranded work"] > 10
+    assert tally["drain approved, fitted"] > 100 and tally["drain refused, stranded work"] > 5

@@ -10,7 +10,8 @@ from rig.nomad import Client
 from rig.procs import ROOT, throughout, until
 from rig.tidewright import check
 
-WANT = check("want")
+# A window would reach back to the values of earlier tests.
+WANT = check("want", query_window="instant")
 
 
 def draining_one_of(stage, size, **target):
@@ -66,6 +67,22 @@ def test_a_retirement_outlives_a_crash(stage, victim):
         finish_work(stage, node)
     until(lambda: node not in stage.nomad.nodes(), "purge")
     assert stage.group.desired == 1
+
+
+def test_a_drain_ends_though_the_work_was_already_stopping(stage):
+    """Nomad alone would never end it, nor stop the system job."""
+    stage.pool(2)
+    stage.nomad.submit("logs", job={"Type": "system"}, Migrate=None)
+    stage.nomad.run("web", 2, 800, ShutdownDelay=6 * 10**9)
+    stage.gauge("want", 2)
+    stage.pool_policy(WANT, target={"node_drain_deadline": "0s"})
+    agent = stage.agent()
+    agent.says("steady")
+    stage.nomad.api("job/web", method="DELETE")
+    until(lambda: [it["DesiredStatus"] for it in stage.nomad.api("job/web/allocations")] == ["stop"] * 2, "stop")
+    stage.gauge("want", 1)
+    until(lambda: stage.group.desired == 1, "termination")
+    assert agent.log.count("sent the drain of") == 1
 
 
 def test_an_old_mark_does_not_condemn_a_node_that_an_operator_cordons(stage):

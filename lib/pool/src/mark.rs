@@ -10,7 +10,7 @@ use tidewright_nomad::{DrainStatus, Node, NodeEvent};
 pub struct Mark {
     pub group: String,
     pub instance: String,
-    /// The node's modify index when we last saw it serving. Later events must all be ours.
+    /// The node's modify index just before we sent the drain. Later events must all be ours.
     pub after: u64,
     pub purge: bool,
     pub ignore_system_jobs: bool,
@@ -18,6 +18,8 @@ pub struct Mark {
     pub only_if_empty: bool,
     /// We have cancelled the drain, and must still make the node eligible.
     pub returning: bool,
+    /// We have sent the drain a second time, since Nomad did not end it.
+    pub repeated: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,6 +40,7 @@ impl Mark {
             ("ignore_system_jobs", self.ignore_system_jobs.to_string()),
             ("only_if_empty", self.only_if_empty.to_string()),
             ("returning", self.returning.to_string()),
+            ("repeated", self.repeated.to_string()),
         ];
         fields
             .into_iter()
@@ -59,27 +62,35 @@ impl Mark {
             ignore_system_jobs: flag("ignore_system_jobs"),
             only_if_empty: flag("only_if_empty"),
             returning: flag("returning"),
+            repeated: flag("repeated"),
         })
     }
 }
 
 /// Whether the node is being retired from `group` by us.
 pub fn claim(node: &Node, group: &str) -> Claim {
-    use NodeEvent::{DrainComplete, DrainDisabled, DrainSet};
+    use NodeEvent::{Changed, DrainComplete, DrainDisabled, DrainSet};
 
     let (Some(mark), Some(drain)) = (Mark::on(node).filter(|mark| mark.group == group), &node.last_drain) else {
         return Claim::NotOurs;
     };
     let since: Vec<NodeEvent> =
         node.events.iter().filter(|(index, _)| *index > mark.after).map(|(_, event)| *event).collect();
+    // Nomad drops old events. Once it has dropped the start of our drain, nothing here matches.
+    let has_start = since.len() < node.events.len();
+    let after_ours = match (mark.repeated, since.as_slice()) {
+        (false, [DrainSet, rest @ ..]) => Some(rest),
+        // A repeat updates the drain, or starts another if Nomad ended it just then.
+        (true, [Changed, rest @ ..] | [DrainComplete, DrainSet, rest @ ..]) if has_start => Some(rest),
+        _ => None,
+    };
     let untouched = match (drain.status, mark.returning) {
-        (DrainStatus::Draining, false) => since == [DrainSet],
-        (DrainStatus::Complete, false) => since == [DrainSet, DrainComplete],
-        (DrainStatus::Canceled, true) => since == [DrainSet, DrainDisabled],
+        (DrainStatus::Draining, false) => matches!(after_ours, Some([])),
+        (DrainStatus::Complete, false) => matches!(after_ours, Some([DrainComplete])),
+        (DrainStatus::Canceled, true) => matches!(after_ours, Some([DrainDisabled])),
         (DrainStatus::Canceled, false) => return Claim::NotOurs,
         (DrainStatus::Draining | DrainStatus::Complete, true) => false,
     };
-    // Nomad drops old events. Once it has dropped the start of our drain, nothing above matches.
     if untouched { Claim::Ours(mark) } else { Claim::InDoubt }
 }
 
@@ -111,5 +122,22 @@ mod tests {
         assert_eq!(claim_of(DrainStatus::Draining, &[Changed, DrainSet]), Claim::InDoubt);
         assert_eq!(claim_of(DrainStatus::Complete, &[]), Claim::InDoubt);
         assert_eq!(claim_of(DrainStatus::Canceled, &[DrainSet, DrainDisabled]), Claim::NotOurs);
+    }
+
+    #[test]
+    fn a_repeated_drain_is_ours_only_if_nobody_else_changed_it() {
+        let is_ours = |events: &[(u64, NodeEvent)]| {
+            let meta = Mark { group: "g".into(), after: 10, repeated: true, ..Mark::default() }.to_meta();
+            let last_drain = Some(LastDrain { status: DrainStatus::Complete, meta, ..LastDrain::default() });
+            matches!(
+                claim(&Node { ineligible: true, last_drain, events: events.into(), ..Node::default() }, "g"),
+                Claim::Ours(_)
+            )
+        };
+        assert!(is_ours(&[(10, DrainSet), (11, Changed), (12, DrainComplete)]));
+        assert!(is_ours(&[(10, DrainSet), (11, DrainComplete), (12, DrainSet), (13, DrainComplete)]));
+        assert!(!is_ours(&[(10, DrainSet), (11, Changed), (12, Changed), (13, DrainComplete)]));
+        // The same, once Nomad has dropped the oldest two.
+        assert!(!is_ours(&[(12, Changed), (13, DrainComplete)]));
     }
 }

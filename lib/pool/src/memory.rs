@@ -54,6 +54,8 @@ pub struct Memory {
     pub(crate) nodeless_since: HashMap<String, Timestamp>,
     /// By instance.
     pub(crate) attempts: HashMap<String, Attempts>,
+    /// When to send each idle drain again, by node.
+    pub(crate) repeat_at: HashMap<String, Timestamp>,
     /// The cloud's last refusal to terminate, and when.
     pub(crate) refusal: Option<(Timestamp, String)>,
     /// Why the last background pass failed.

@@ -28,6 +28,7 @@ pub enum Stage {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
     Wait,
+    RepeatDrain,
     TakeBack(String),
     Terminate,
     Purge,
@@ -42,6 +43,9 @@ pub struct Retirement {
     pub member: Option<Member>,
     /// The allocations that must end before the instance may.
     pub waiting_for: Vec<String>,
+    /// Nomad still drains the node, though only system jobs are left. It can miss the end of the work, and always does if that
+    /// was already stopping when the drain began. It then waits for the deadline, or for the drain to be sent again.
+    pub is_idle: bool,
     has_work: bool,
 }
 
@@ -77,6 +81,10 @@ impl Retirement {
         Some(Self {
             waiting_for: left.iter().map(|alloc| format!("{} ({:.8})", alloc.group, alloc.id)).collect(),
             has_work: left.iter().any(|alloc| alloc.is_wanted() && !alloc.is_system()),
+            is_idle: stage == Stage::Draining
+                && node.draining
+                && !mark.repeated
+                && left.iter().all(|alloc| alloc.is_system()),
             node: node.clone(),
             member: member.cloned(),
             mark,
@@ -106,6 +114,9 @@ impl Retirement {
             Stage::Draining | Stage::Empty => match refused.or_else(|| self.obstacle(&census.group, settings)) {
                 Some(why) => Step::TakeBack(why),
                 None if self.stage == Stage::Empty && census.outage().is_none() => Step::Terminate,
+                None if self.is_idle && memory.repeat_at.get(&self.node.id).is_some_and(|time| now >= *time) => {
+                    Step::RepeatDrain
+                }
                 None => Step::Wait,
             },
         }

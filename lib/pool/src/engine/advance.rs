@@ -7,7 +7,7 @@ use tidewright_sdk::{Result, duration::after};
 
 use super::Engine;
 use crate::{
-    Cloud, CloudError, Lifecycle, Nomad, Vacancy,
+    Cloud, CloudError, Drain, Lifecycle, Nomad, Vacancy,
     census::{Census, Standing},
     mark::Mark,
     memory::Attempts,
@@ -16,6 +16,10 @@ use crate::{
 
 /// How soon to look again after a write.
 const SOON: Duration = Duration::from_secs(2);
+/// How long Nomad gets to end a drain that has nothing left to wait for.
+const IDLE_DRAIN: Duration = Duration::from_secs(5);
+/// Nomad looks at a drain again only if its deadline changes, so a repeat always has one. No work is left for it to stop.
+const REPEAT_DEADLINE: Duration = Duration::from_secs(60);
 
 impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
     /// One pass. It is cheap to call often: the cloud is read only when a marked node has changed or a poll is due.
@@ -68,6 +72,7 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         if !census.retirements.is_empty() {
             self.poll_by(after((self.now)(), self.settings.retry_interval));
         }
+        self.time_idle_drains(&census);
         // One node's trouble must not hold up the others.
         let mut outcome = Ok(());
         for retirement in &census.retirements {
@@ -83,6 +88,17 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
             outcome = outcome.and(self.replace_never_joined().await);
         }
         outcome
+    }
+
+    fn time_idle_drains(&self, census: &Census) {
+        let (mut memory, now) = (self.memory(), (self.now)());
+        let idle =
+            census.retirements.iter().filter(|retirement| retirement.is_idle).map(|retirement| &retirement.node.id);
+        memory.repeat_at = idle
+            .map(|node| (node.clone(), memory.repeat_at.get(node).copied().unwrap_or(after(now, IDLE_DRAIN))))
+            .collect();
+        memory.next_poll =
+            memory.repeat_at.values().copied().filter(|time| *time > now).fold(memory.next_poll, Ord::min);
     }
 
     fn step_of(&self, retirement: &Retirement, census: &Census) -> Step {
@@ -103,6 +119,17 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         let instance = &retirement.mark.instance;
         match self.step_of(&retirement, &census) {
             Step::Wait => {}
+            Step::RepeatDrain => {
+                sight?;
+                let mark = Mark { after: fresh.modify_index, repeated: true, ..retirement.mark };
+                let drain = Drain { deadline: REPEAT_DEADLINE, ignore_system_jobs: mark.ignore_system_jobs };
+                self.check_permit()?;
+                self.nomad.drain(node, Some(drain), mark.to_meta()).await?;
+                tracing::info!(
+                    "sent the drain of {} again, since its work has ended and Nomad has not ended it",
+                    fresh.name
+                );
+            }
             Step::TakeBack(why) => drop(self.take_back(node, &census.group.id, &why).await?),
             Step::Terminate => {
                 sight?;

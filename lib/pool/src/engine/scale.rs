@@ -171,6 +171,7 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
             ignore_system_jobs,
             only_if_empty,
             returning: false,
+            repeated: false,
         };
         self.check_permit()?;
         self.nomad.drain(node, Some(drain), mark.to_meta()).await?;

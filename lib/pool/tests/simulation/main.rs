@@ -80,7 +80,7 @@ impl Run {
         let keys = Config::from([
             ("node_class", "work"),
             ("node_selector_strategy", world.random.choice(selectors).unwrap()),
-            ("node_drain_deadline", world.random.choice(["30s", "5m"]).unwrap()),
+            ("node_drain_deadline", world.random.choice(["0s", "30s", "5m"]).unwrap()),
             ("node_purge", &purges.to_string()),
             ("node_join_timeout", "3m"),
             ("node_join_timeout_action", if may_replace { "terminate" } else { "report" }),
@@ -251,7 +251,7 @@ fn no_promise_is_broken_and_the_pool_settles() {
     std::thread::scope(|scope| (0..threads as u64).for_each(|first| drop(scope.spawn(move || run_share(first)))));
     let writes = writes.into_inner().unwrap();
     println!("{seeds} seeds: {writes:?}");
-    assert_eq!(writes.len(), 6, "some kind of write never happened");
+    assert_eq!(writes.len(), 7, "some kind of write never happened");
 }
 
 #[test]

@@ -268,9 +268,10 @@ impl Nomad for Rig {
     }
 
     async fn drain(&self, node: &str, drain: Option<Drain>, meta: BTreeMap<String, String>) -> Result<(), Error> {
+        let repeats = drain.is_some() && meta["tidewright.repeated"] == "true";
         let change = |state: &mut State| {
             state.promise(
-                state.owner(node) == Some(if drain.is_some() { Owner::Nobody } else { Owner::Us }),
+                state.owner(node) == Some(if drain.is_some() && !repeats { Owner::Nobody } else { Owner::Us }),
                 "changed the drain of someone else's node",
             );
             state.promise(state.own_node.as_deref() != Some(node), "drained the agent's own node");
@@ -286,7 +287,7 @@ impl Nomad for Rig {
                 (None, _) => {}
             }
         };
-        self.write_node("drain", node, change).await
+        self.write_node(if repeats { "repeat" } else { "drain" }, node, change).await
     }
 
     async fn make_eligible(&self, node: &str) -> Result<(), Error> {

@@ -33,6 +33,8 @@ pub struct Client {
     pub node: Node,
     pub owner: Owner,
     pub deadline: Option<i64>,
+    /// All its allocations were stopping when the drain began, so Nomad does not see them end.
+    pub overlooked: bool,
     /// Each with the time at which it ends by itself.
     pub allocs: Vec<(Alloc, Option<i64>)>,
 }
@@ -76,8 +78,12 @@ impl Client {
             (if self.node.draining { NodeEvent::Changed } else { NodeEvent::DrainSet }, self.node.last_drain.take());
         // Updating a drain without meta keeps the meta that it had.
         let meta = old.filter(|_| self.node.draining && meta.is_empty()).map_or(meta, |old| old.meta);
+        if !self.node.draining || self.deadline != deadline {
+            self.overlooked = !self.allocs.is_empty() && self.allocs.iter().all(|(alloc, _)| alloc.stopping);
+        }
         (self.node.draining, self.node.ineligible, self.owner, self.deadline) = (true, true, owner, deadline);
         self.node.last_drain = Some(LastDrain { status: DrainStatus::Draining, meta, started_at: String::new() });
+
         self.note(index, Some(event));
     }
 
@@ -195,7 +201,10 @@ impl World {
                 modify_index: self.index,
                 ..Node::default()
             };
-            self.clients.insert(id, Client { node, owner: Owner::Nobody, deadline: None, allocs: Vec::new() });
+            self.clients.insert(
+                id,
+                Client { node, owner: Owner::Nobody, deadline: None, overlooked: false, allocs: Vec::new() },
+            );
         }
         for client in self.clients.values_mut() {
             client.allocs.retain(|(_, ends)| ends.is_none_or(|ends| ends > now));
@@ -208,7 +217,7 @@ impl World {
                 (alloc.stopping, *ends) = (true, Some(now + self.random.i64(1..45)));
             }
             // At its deadline a drain ends while allocations are still stopping.
-            if is_late || client.allocs.is_empty() {
+            if is_late || (client.allocs.is_empty() && !client.overlooked) {
                 client.end_drain(&mut self.index, DrainStatus::Complete, None);
             }
         }
@@ -263,7 +272,7 @@ impl World {
 
     /// One act of an operator, or one accident.
     pub fn meddle(&mut self) {
-        let (Some(id), act, now) = (self.pick(), self.random.u8(..14), self.now) else { return };
+        let (Some(id), act, now) = (self.pick(), self.random.u8(..16), self.now) else { return };
         let index = &mut self.index;
         match (act, self.clients.get_mut(&id)) {
             (0, Some(client)) => client.start_drain(index, Owner::Operator, Some(now + 300), BTreeMap::new()),
@@ -289,6 +298,9 @@ impl World {
             (10, _) => self.machine(&id).into_iter().for_each(|machine| machine.instance.protected ^= true),
             (11, _) => self.group.no_terminations = (self.random.u8(..4) == 0).then(|| "suspended".into()),
             (12, _) => self.group.min = self.random.u32(..3).min(self.group.desired),
+            (14.., Some(client)) => {
+                client.allocs.iter_mut().for_each(|(alloc, ends)| (alloc.stopping, *ends) = (true, Some(now + 60)))
+            }
             (_, None) => self.machine(&id).into_iter().for_each(|machine| machine.joins = None),
             _ => {}
         }
