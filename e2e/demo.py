@@ -33,7 +33,7 @@ class Demo:
             "retry_interval": "1s",
         }
         policy = stage.pool_policy(*checks, name="workers", target=keys, evaluation_interval="1s", cooldown="5s")
-        self.url = run_as_job(stage, policy.read_text(), home.id)
+        self.url = run_as_job(stage, policy.read_text(), home.id, nomad_address=stage.nomad.url)
         print(
             f"The agent runs as the Nomad job `tidewright`.\n\n  Its page:  {self.url}/\n  Its CLI:   target/debug/tidewright explain -address {self.url} workers"
         )

@@ -7,6 +7,8 @@
 # policy, and the agent takes it up without a restart:
 #
 #   nomad var put nomad/jobs/tidewright token=...
+#
+# On Nomad 1.6 with ACLs off there are no tokens, so set nomad_address.
 
 variable "command" {
   description = "The agent's executable on each client, with its plugins beside it"
@@ -17,6 +19,11 @@ variable "driver" {
   default = "exec"
 }
 
+variable "nomad_address" {
+  description = "Nomad's HTTP address, to use in place of the Task API and the workload identity"
+  default     = ""
+}
+
 variable "config" {
   description = "More of the agent's config, such as its apm and target blocks"
   default     = ""
@@ -25,6 +32,10 @@ variable "config" {
 variable "policies" {
   description = "The text of a policy file"
   default     = ""
+}
+
+locals {
+  nomad_address = var.nomad_address == "" ? "unix://$${NOMAD_SECRETS_DIR}/api.sock" : var.nomad_address
 }
 
 job "tidewright" {
@@ -56,7 +67,7 @@ job "tidewright" {
       kill_timeout = "15s"
 
       identity {
-        env = true
+        env = var.nomad_address == ""
       }
 
       config {
@@ -67,7 +78,7 @@ job "tidewright" {
           "-config=${NOMAD_SECRETS_DIR}/token.hcl",
           "-policy-dir=${NOMAD_TASK_DIR}/policies",
           "-data-dir=${NOMAD_ALLOC_DIR}/data",
-          "-nomad-address=unix://${NOMAD_SECRETS_DIR}/api.sock",
+          "-nomad-address=${local.nomad_address}",
           "-nomad-namespace=*",
           "-http-bind-address=${NOMAD_IP_http}",
           "-http-bind-port=${NOMAD_PORT_http}",

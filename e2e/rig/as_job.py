@@ -9,12 +9,12 @@ from .stage import Stage
 from .tidewright import BINARY, block, plugin
 
 
-def run_as_job(stage: Stage, policies: str, node: str) -> str:
-    """Returns the agent's URL once it is healthy."""
+def run_as_job(stage: Stage, policies: str, node: str, **more: str) -> str:
+    """Returns the agent's URL once it is healthy. `more` sets the job's other variables."""
     config = plugin("apm", "prometheus", address=stage.to_prometheus.url) + block(
         'target "aws-asg"', driver="aws-asg", config={"aws_region": REGION}
     )
-    variables = {"command": str(BINARY), "driver": "raw_exec", "config": config, "policies": policies}
+    variables = {"command": str(BINARY), "driver": "raw_exec", "config": config, "policies": policies, **more}
     command = [tool("nomad"), "job", "run", "-output", *(f"-var={name}={value}" for name, value in variables.items())]
     parsed = subprocess.run(
         [*command, ROOT / "examples/tidewright.nomad.hcl"],

@@ -2,6 +2,7 @@
 
 import json
 
+from demo import Demo
 from rig.as_job import run_as_job
 from rig.procs import ROOT, call, throughout, until
 from rig.tidewright import check, cli, follows
@@ -32,6 +33,13 @@ def test_the_example_job_scales_by_its_identity_and_spares_its_own_node(stage):
     until(lambda: nomad.nodes() == {own}, "removal of the other node")
     until(lambda: "the agent runs there" in json.dumps(call(f"{url}/v1/status")), "reason")
     throughout(lambda: not nomad.cordoned(), "its own node stays", 2)
+
+
+def test_the_demo_grows_drains_and_shrinks_a_pool(stage, capsys):
+    Demo(stage).play()
+    shown = capsys.readouterr().out
+    assert "1 -> 3" in shown and "3 -> 1" in shown and "giant" in shown
+    assert len(stage.group.terminated) >= 5 and not stage.fleet.killed_busy
 
 
 def test_the_example_files_validate():

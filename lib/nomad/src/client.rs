@@ -172,7 +172,9 @@ async fn send(request: RequestBuilder, path: &[&str]) -> Result<Response, Error>
     if text.contains("error looking up ACL token") {
         return Err(Error::Denied {
             call,
-            text: "this Nomad takes no workload identity for that call, so use an ACL token".into(),
+            text: "this Nomad takes no workload identity for that call, so use an ACL token, \
+                   or with ACLs off, its HTTP address and no token"
+                .into(),
         });
     }
     Err(Error::Refused { call, status: status.as_u16(), text })
