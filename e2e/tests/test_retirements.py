@@ -204,7 +204,7 @@ def test_an_instance_that_never_joins_is_replaced_only_on_request(stage):
     stage.pool_policy(WANT, target=keys)
     agent = stage.agent()
     reasons = agent.says(f"{silent}: has not joined Nomad in 3s")["reasons"]
-    assert any(f'{mistyped}: its node\'s node_class is "wrok"' in reason for reason in reasons)
+    assert any(f'{mistyped}: it has node_class "wrok"' in reason for reason in reasons)
     assert stage.group.writes == []
     stage.pool_policy(WANT, target=keys | {"node_join_timeout_action": "terminate"})
     until(lambda: len(stage.group.terminated) >= 2, "two replacements")

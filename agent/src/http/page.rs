@@ -124,7 +124,7 @@ pub async fn policy(State(agent): Shared, Query(view): Query<View>) -> Response 
             table { tbody {
                 @for retirement in retirements.iter().take(MOST_ROWS) { (retiring(retirement, now)) }
                 @for node in nodes.iter().filter(|node| !retirements.iter().any(|retirement| retirement.instance == node.instance)).take(MOST_ROWS) {
-                    tr { td { (node.node) } td.quiet { (node.instance) } td { span class={ "badge " (node.state) } { (node.state.replace('_', " ")) } } td { (node.why) } }
+                    tr { (machine(&node.node, &node.instance)) td { span class={ "badge " (node.state) } { (node.state.replace('_', " ")) } } td { (node.why) } }
                 }
             } }
             @if nodes.len() > MOST_ROWS { p.quiet { "The first " (MOST_ROWS) " of " (nodes.len()) "." } }
@@ -158,11 +158,15 @@ fn checks(decision: &Decision) -> Markup {
     } }
 }
 
+/// The node by the short ID that Nomad's own commands show and take.
+fn machine(node: &str, instance: &str) -> Markup {
+    html! { td.time title=(node) { (node.get(..8).unwrap_or(node)) } td.time.quiet { (instance) } }
+}
+
 fn retiring(retirement: &Retirement, now: Timestamp) -> Markup {
     let span = |from, to| duration::between(from, to).as_secs();
     html! { tr {
-        td { (retirement.node) }
-        td.quiet { (retirement.instance) }
+        (machine(&retirement.node, &retirement.instance))
         td { span.badge.leaving { (retirement.state) } }
         td {
             @if let Some((since, deadline)) = retirement.since.zip(retirement.deadline).filter(|_| retirement.state == "draining") {

@@ -100,7 +100,7 @@ fn why(member: &Member, settings: &Settings) -> String {
 }
 
 fn mismatch(node: &Node, settings: &Settings) -> Option<String> {
-    settings.pool.mismatch(node).map(|(key, wanted, has)| format!("its node's {key} is {has:?}, not {wanted:?}"))
+    settings.pool.mismatch(node).map(|(key, wanted, has)| format!("it has {key} {has:?}, not {wanted:?}"))
 }
 
 fn warnings(
