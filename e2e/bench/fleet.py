@@ -40,8 +40,8 @@ def mebibytes(agent: Agent) -> float:
     return round(total(agent, "smaps_rollup", r"^Pss: +(\d+)") / 1024, 1)
 
 
-def at_rest(stage: Stage, agent: Agent, seconds: int = 30) -> Figures:
-    """Measures for a while, once the start is over."""
+def at_rest(stage: Stage, agent: Agent, seconds: int = 180) -> Figures:
+    """Measures once the start is over, for long enough to include one rereading of the cluster."""
 
     def counters() -> list[float]:
         return [total(agent, "schedstat", r"^(\d+)") / 1e7, stage.to_nomad.requests, stage.to_nomad.received / 1024]
@@ -145,7 +145,8 @@ def policies(stage: Stage, count: int) -> Figures:
     agent = stage.agent(plugin("apm", "prometheus", address=stage.shared.prometheus.url))
     os.sched_setaffinity(0, cores)
     until(lambda: agent.log.count("holding at 0") >= count, "first evaluations", 300, 2)
-    return at_rest(stage, agent, 60)
+    # Long enough for each policy's run in the history to reach its full size.
+    return at_rest(stage, agent, 360)
 
 
 def wake(stage: Stage, nodes: int) -> Figures:
@@ -181,9 +182,10 @@ def failover(stage: Stage, _: int) -> Figures:
     stage.nomad.submit("web", 1, Scaling=follows("want"))
     config = block("high_availability", enabled=True, lock_ttl="10s", lock_delay="1s")
     leader, worst = stage.agent(config), {"clean_stop_s": 0.0, "kill_s": 0.0}
-    for name, how in [("clean_stop_s", signal.SIGTERM), ("kill_s", signal.SIGKILL)] * 5:
+    for turn, (name, how) in enumerate([("clean_stop_s", signal.SIGTERM), ("kill_s", signal.SIGKILL)] * 5):
         standby = stage.agent(config)
-        time.sleep(2)
+        # The stops are spread over the 2.5 s between two renewals.
+        time.sleep(2 + turn / 4)
         start = time.monotonic()
         leader.signal(how)
         until(partial(has_decided, standby), "takeover", 60, 0.01)

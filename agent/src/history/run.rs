@@ -4,11 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 use tidewright_decision::{Decision, duration::between};
 
 /// A run is stored in pieces no longer than this, so that a chart of any hour has detail. Reading joins them.
 pub const LONGEST: Duration = Duration::from_secs(3600);
-const MOST_SAMPLES: usize = 40;
+const MOST_SAMPLES: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {
@@ -17,7 +18,7 @@ pub struct Run {
     /// The last of them.
     pub decision: Arc<Decision>,
     /// Unix seconds, and each check's value then.
-    pub samples: Vec<(i64, Box<[Option<f32>]>)>,
+    pub samples: Vec<(i64, SmallVec<[Option<f32>; 2]>)>,
 }
 
 impl Run {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tidewright_decision::{Keys, Kind};
+use tidewright_decision::Kind;
 use tidewright_nomad::{Client, Error};
 
 use super::{
@@ -23,8 +23,16 @@ struct Listed {
     #[serde(rename = "ID")]
     id: String,
     enabled: bool,
-    target: Keys,
+    target: Group,
     modify_index: u64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+struct Group {
+    namespace: String,
+    job: String,
+    group: String,
 }
 
 /// A job's policy as Nomad gave it. It is kept, so that a reload can read it against the new config.
@@ -80,9 +88,8 @@ impl Follower {
         let wait = config.span("nomad.block_query_wait_time").max(Duration::from_secs(1));
         let list =
             client.wait::<Option<Vec<Listed>>>(&["scaling", "policies"], &[("namespace", asked)], index, wait).await?;
-        let key = |listed: &Listed, key| listed.target.get(key).cloned().unwrap_or_default();
         let wanted = |listed: &Listed| {
-            listed.enabled && (namespaces.len() < 2 || namespaces.contains(&key(listed, "Namespace").as_str()))
+            listed.enabled && (namespaces.len() < 2 || namespaces.contains(&listed.target.namespace.as_str()))
         };
         let listed: BTreeMap<_, _> = list
             .value
@@ -100,13 +107,14 @@ impl Follower {
             .collect();
         let fetch = |listed: Listed| async move {
             let found = client
-                .find::<Box<RawValue>>(&["scaling", "policy", &listed.id], &[("namespace", &key(&listed, "Namespace"))])
+                .find::<Box<RawValue>>(&["scaling", "policy", &listed.id], &[("namespace", &listed.target.namespace)])
                 .await;
             (listed, found)
         };
         let (mut fetches, mut outcome) = (stream::iter(changed).map(fetch).buffer_unordered(2), Ok(()));
         while let Some((listed, found)) = fetches.next().await {
-            let name = ["Namespace", "Job", "Group"].map(|part| key(&listed, part)).join("/");
+            let Group { namespace, job, group } = listed.target;
+            let name = [namespace, job, group].join("/");
             match found {
                 Ok(Some(text)) => drop(self.jobs.insert(
                     listed.id,

@@ -90,7 +90,7 @@ impl Reader<'_> {
         } else if blocks.is_empty() && self.report.errors() == 0 {
             body.error("check", "there is no check; add one");
         }
-        let mut checks: Vec<Check> = Vec::new();
+        let mut checks: Vec<Check> = Vec::with_capacity(blocks.len().min(CHECK_LIMIT));
         for (name, block) in blocks.into_iter().take(CHECK_LIMIT) {
             if checks.iter().any(|check| check.name == name) {
                 block.warn(

@@ -54,7 +54,9 @@ impl Plugin for Prometheus {
             (user.len() + password.len() > 0 && !headers.contains_key(AUTHORIZATION)).then_some((user, password));
 
         let skip_verify = config.flag("skip_verify")?.unwrap_or(false);
-        let mut client = Client::builder().default_headers(headers).tls_danger_accept_invalid_certs(skip_verify);
+        // Most replies are tiny, and compressing one costs Prometheus more than the query does.
+        let mut client =
+            Client::builder().no_gzip().default_headers(headers).tls_danger_accept_invalid_certs(skip_verify);
         if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
             client = client.no_proxy();
         }
