@@ -22,7 +22,7 @@ pub use runner::Runner;
 use saved::Saved;
 use tidewright_decision::{Bounds, Pause, TargetMemory, duration::after};
 use tokio::{
-    sync::{Notify, Semaphore, watch},
+    sync::{Notify, OwnedSemaphorePermit, Semaphore, watch},
     time::Instant,
 };
 use tokio_util::sync::CancellationToken;
@@ -34,6 +34,8 @@ use crate::{
 const PERMIT: Duration = Duration::from_secs(15);
 /// Many policies that start together are spread by this much each, within their interval.
 const STAGGER: Duration = Duration::from_millis(5);
+/// Evaluations that may wait for one target plugin's status at once. Others queue, where they take no memory.
+const STATUS_CALLS: usize = 128;
 
 /// What outlives a term as leader.
 pub struct Services {
@@ -81,6 +83,8 @@ pub struct Control {
     lease: Option<watch::Receiver<Instant>>,
     /// For cluster and for horizontal policies, each with its size.
     workers: [(Semaphore, usize); 2],
+    /// By the target plugin's label.
+    status_turns: Mutex<HashMap<String, Arc<Semaphore>>>,
     runners: Mutex<BTreeMap<String, Arc<Runner>>>,
     targets: Mutex<HashMap<String, Arc<Mutex<Target>>>>,
     /// The pauses, and the cooldowns of policies that are not running yet.
@@ -103,6 +107,7 @@ impl Control {
             shadow,
             lease,
             workers,
+            status_turns: <_>::default(),
             runners: <_>::default(),
             targets: <_>::default(),
             saved,
@@ -147,6 +152,12 @@ impl Control {
         }
         // An action that is still under way keeps its target, in case the policy comes back.
         targets.retain(|_, target| Arc::strong_count(target) > 1);
+    }
+
+    async fn status_turn(&self, label: &str) -> Option<OwnedSemaphorePermit> {
+        let new = || Arc::new(Semaphore::new(STATUS_CALLS));
+        let turns = self.status_turns.locked().entry(label.into()).or_insert_with(new).clone();
+        turns.acquire_owned().await.ok()
     }
 
     /// Cuts off every policy, in whatever it is doing.

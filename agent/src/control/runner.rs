@@ -12,7 +12,7 @@ use tidewright_decision::{
 };
 use tidewright_sdk::Point;
 use tokio::{
-    sync::{Notify, OnceCell},
+    sync::{Notify, OnceCell, OwnedSemaphorePermit},
     time::{Instant, sleep_until},
 };
 
@@ -144,8 +144,13 @@ impl Runner {
                     () = woken => {}
                 }
                 helpers.get_or_insert_with(|| helpers::start(&control, &self, &spec));
+                let turn = tokio::select! {
+                    biased;
+                    turn = control.status_turn(&spec.policy.target.label) => turn,
+                    () = self.changed.notified() => break,
+                };
                 let start = *last_start.insert(Instant::now());
-                let retry_at = Box::pin(self.evaluate(&control, &spec, &mut cache)).await;
+                let retry_at = Box::pin(self.evaluate(&control, &spec, &mut cache, turn)).await;
                 // Keeping the beat keeps many policies spread out.
                 let beat = (due.min(start) + spec.policy.interval).max(Instant::now());
                 let retry = retry_at.map(|at| Instant::now() + between(Timestamp::now(), at).max(SHORTEST_GAP));
@@ -167,10 +172,18 @@ impl Runner {
     }
 
     /// Returns when to look again, should that be before the next beat.
-    async fn evaluate(&self, control: &Control, spec: &Arc<Spec>, cache: &mut Cache) -> Option<Timestamp> {
+    async fn evaluate(
+        &self,
+        control: &Control,
+        spec: &Arc<Spec>,
+        cache: &mut Cache,
+        turn: Option<OwnedSemaphorePermit>,
+    ) -> Option<Timestamp> {
         let (services, policy, started) = (&control.services, &spec.policy, Instant::now());
         let observer = Observer { host: &services.host, telemetry: &services.telemetry, policy, now: Timestamp::now() };
-        let (mut decision, points) = match observer.status().await {
+        let status = observer.status().await;
+        drop(turn);
+        let (mut decision, points) = match status {
             Err(reason) => {
                 self.state.locked().memory.saw_nothing();
                 (Decision::without_count(policy, observer.now, &reason), Vec::new())

@@ -10,6 +10,9 @@ use crate::{
     number::round_up,
 };
 
+/// An evaluation that is later than this, as after a freeze or a long `Scale`, has left a gap in its window.
+const LONGEST_DELAY: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Amount {
     Count(u32),
@@ -46,10 +49,14 @@ impl Recent {
         self.since = None;
     }
 
-    pub fn recommend(&mut self, damping: &Damping, count: u32, now: Timestamp) {
+    pub fn recommend(&mut self, damping: &Damping, interval: Duration, count: u32, now: Timestamp) {
         let keep = damping.scale_in_stabilization.max(damping.scale_out_stabilization);
         if keep.is_zero() {
             return self.interrupt();
+        }
+        if self.recommended.back().is_some_and(|(last, _)| between(*last, now) > interval.saturating_add(LONGEST_DELAY))
+        {
+            self.interrupt();
         }
         self.since.get_or_insert(now);
         while self.recommended.pop_front_if(|(at, _)| between(*at, now) > keep).is_some() {}

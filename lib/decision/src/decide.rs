@@ -61,7 +61,7 @@ pub fn decide(situation: &Situation, memory: &mut Memory) -> Decision {
 
     draft.count_votes(&votes);
     draft.apply_own_limits();
-    memory.recent.recommend(&policy.damping, draft.wanted, now);
+    memory.recent.recommend(&policy.damping, policy.interval, draft.wanted, now);
     draft.change(memory.recent.stabilize(&policy.damping, count, draft.wanted, now));
     draft.change(memory.recent.limit_rate(&policy.damping, count, draft.wanted, now));
     draft.cool_down(memory);

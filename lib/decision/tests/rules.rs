@@ -249,13 +249,22 @@ fn a_pause_holds_one_direction_even_against_limits() {
 #[test]
 fn scale_in_waits_for_a_full_window_and_takes_its_highest() {
     let mut bench = Bench::new(1);
-    bench.policy.damping.scale_in_stabilization = secs(300);
+    (bench.policy.damping.scale_in_stabilization, bench.policy.interval) = (secs(300), secs(200));
     bench.expect(0, &[says(Down(4))], 10, "window_filling");
     bench.expect(100, &[says(Down(8))], 10, "window_filling");
     bench.expect(300, &[says(Down(4))], 8, "stabilized");
     bench.expect(401, &[says(Down(4))], 4, "wants");
     bench.memory.saw_nothing();
-    bench.expect(900, &[says(Down(4))], 10, "window_filling");
+    bench.expect(500, &[says(Down(4))], 10, "window_filling");
+}
+
+#[test]
+fn time_in_which_nothing_was_evaluated_fills_no_window() {
+    let mut bench = Bench::new(1);
+    bench.policy.damping.scale_in_stabilization = secs(60);
+    bench.expect(0, &[says(Hold)], 10, "steady");
+    bench.expect(71, &[says(Down(4))], 10, "window_filling");
+    bench.expect(141, &[says(Down(4))], 4, "wants");
 }
 
 #[test]

@@ -109,7 +109,7 @@ impl Client {
     }
 
     /// Follows topics in every namespace, from now on. It takes a connection of its own.
-    pub async fn events(&self, topics: &[&str]) -> Result<Events, Error> {
+    pub async fn events<E: DeserializeOwned>(&self, topics: &[&str]) -> Result<Events<E>, Error> {
         let path = ["event", "stream"];
         let query: Vec<_> = topics.iter().map(|topic| ("topic", *topic)).chain([("namespace", "*")]).collect();
         // A compressed stream would be held back until a block is full.

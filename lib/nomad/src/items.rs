@@ -35,6 +35,11 @@ impl<T: DeserializeOwned> Items<T> {
         Ok(())
     }
 
+    /// The items so far, and the text behind them.
+    pub fn into_parts(self) -> (Vec<T>, Vec<u8>) {
+        (self.items, self.unread)
+    }
+
     /// A list that was cut short is an error, since what is missing would be taken not to exist.
     pub fn finish(mut self) -> Result<Vec<T>, Error> {
         self.unread.retain(|byte| !byte.is_ascii_whitespace());

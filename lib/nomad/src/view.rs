@@ -56,10 +56,10 @@ struct Event {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Payload {
-    node: Option<Node>,
+    node: Option<Box<Node>>,
     allocation: Option<Alloc>,
-    evaluation: Option<Blocked>,
-    job: Option<Job>,
+    evaluation: Option<Box<Blocked>>,
+    job: Option<Box<Job>>,
 }
 
 #[derive(Deserialize)]
@@ -163,11 +163,11 @@ impl Shared {
 
     async fn apply_until_relist(
         &self,
-        events: &mut Events,
+        events: &mut Events<Event>,
         (allocs_listed, evaluations_listed): (u64, u64),
     ) -> Result<(), Error> {
         let relist = tokio::time::Instant::now() + RELIST;
-        while let Ok(line) = tokio::time::timeout_at(relist, events.next::<Event>()).await {
+        while let Ok(line) = tokio::time::timeout_at(relist, events.next()).await {
             let (index, events) = line?;
             let allocs = events.iter().filter_map(|event| event.payload.allocation.as_ref());
             let strangers = allocs
@@ -182,11 +182,11 @@ impl Shared {
                     Payload { node: Some(gone), .. } if r#type == "NodeDeregistration" => {
                         cluster.retain_nodes(|node| node.id != gone.id)
                     }
-                    Payload { node: Some(node), .. } => cluster.put_node(node),
-                    Payload { job: Some(job), .. } => cluster.put_job(job),
+                    Payload { node: Some(node), .. } => cluster.put_node(*node),
+                    Payload { job: Some(job), .. } => cluster.put_job(*job),
                     Payload { allocation: Some(alloc), .. } if index > allocs_listed => cluster.put_alloc(alloc),
                     Payload { evaluation: Some(evaluation), .. } if index > evaluations_listed => {
-                        cluster.put_evaluation(evaluation)
+                        cluster.put_evaluation(*evaluation)
                     }
                     _ => {}
                 }

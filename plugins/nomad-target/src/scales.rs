@@ -141,7 +141,7 @@ async fn follow(client: Client, slots: Arc<Slots>) {
             Ok(mut events) => {
                 *lock(&slots) = Some(HashMap::new());
                 let mut sweep = Instant::now() + LIFETIME;
-                while let Ok((_, events)) = events.next::<Event>().await {
+                while let Ok((_, events)) = events.next().await {
                     let mut slots = lock(&slots);
                     let slots = slots.get_or_insert_default();
                     for Event { namespace, payload } in events {
