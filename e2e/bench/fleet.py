@@ -144,9 +144,11 @@ def policies(stage: Stage, count: int) -> Figures:
     # The relay would cost more than the agent.
     agent = stage.agent(plugin("apm", "prometheus", address=stage.shared.prometheus.url))
     os.sched_setaffinity(0, cores)
+    start = time.monotonic()
     until(lambda: agent.log.count("holding at 0") >= count, "first evaluations", 300, 2)
+    first_round = {"first_round_s": round(time.monotonic() - start)}
     # Long enough for each policy's run in the history to reach its full size.
-    return at_rest(stage, agent, 360)
+    return first_round | at_rest(stage, agent, 360)
 
 
 def wake(stage: Stage, nodes: int) -> Figures:

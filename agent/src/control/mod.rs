@@ -8,6 +8,7 @@ mod helpers;
 pub mod long_window;
 pub mod observe;
 mod probe;
+mod queue;
 mod runner;
 pub mod saved;
 
@@ -22,7 +23,7 @@ pub use runner::Runner;
 use saved::Saved;
 use tidewright_decision::{Bounds, Pause, TargetMemory, duration::after};
 use tokio::{
-    sync::{Notify, OwnedSemaphorePermit, Semaphore, watch},
+    sync::{Notify, Semaphore, watch},
     time::Instant,
 };
 use tokio_util::sync::CancellationToken;
@@ -34,8 +35,6 @@ use crate::{
 const PERMIT: Duration = Duration::from_secs(15);
 /// Many policies that start together are spread by this much each, within their interval.
 const STAGGER: Duration = Duration::from_millis(5);
-/// Evaluations that may wait for one target plugin's status at once. Others queue, where they take no memory.
-const STATUS_CALLS: usize = 128;
 
 /// What outlives a term as leader.
 pub struct Services {
@@ -83,8 +82,7 @@ pub struct Control {
     lease: Option<watch::Receiver<Instant>>,
     /// For cluster and for horizontal policies, each with its size.
     workers: [(Semaphore, usize); 2],
-    /// By the target plugin's label.
-    status_turns: Mutex<HashMap<String, Arc<Semaphore>>>,
+    queues: queue::Queues,
     runners: Mutex<BTreeMap<String, Arc<Runner>>>,
     targets: Mutex<HashMap<String, Arc<Mutex<Target>>>>,
     /// The pauses, and the cooldowns of policies that are not running yet.
@@ -107,7 +105,7 @@ impl Control {
             shadow,
             lease,
             workers,
-            status_turns: <_>::default(),
+            queues: <_>::default(),
             runners: <_>::default(),
             targets: <_>::default(),
             saved,
@@ -152,12 +150,6 @@ impl Control {
         }
         // An action that is still under way keeps its target, in case the policy comes back.
         targets.retain(|_, target| Arc::strong_count(target) > 1);
-    }
-
-    async fn status_turn(&self, label: &str) -> Option<OwnedSemaphorePermit> {
-        let new = || Arc::new(Semaphore::new(STATUS_CALLS));
-        let turns = self.status_turns.locked().entry(label.into()).or_insert_with(new).clone();
-        turns.acquire_owned().await.ok()
     }
 
     /// Cuts off every policy, in whatever it is doing.

@@ -12,11 +12,11 @@ use tidewright_decision::{
 };
 use tidewright_sdk::Point;
 use tokio::{
-    sync::{Notify, OnceCell, OwnedSemaphorePermit},
+    sync::{Notify, OnceCell},
     time::{Instant, sleep_until},
 };
 
-use super::{Control, Target, cache::Cache, explanation::Turn, helpers, observe::Observer, saved::Cooling};
+use super::{Control, Target, cache::Cache, explanation::Turn, helpers, observe::Observer, queue, saved::Cooling};
 use crate::{policy::Spec, shared::Locked};
 
 /// However often a policy is woken, its evaluations are this far apart.
@@ -62,7 +62,7 @@ impl Runner {
         let state =
             State { spec, memory, stopped: false, due: Some(Instant::now() + delay), latest: None, last_success: None };
         let this = Arc::new(Self { target, state: Mutex::new(state), woken: Notify::new(), changed: Notify::new() });
-        tokio::spawn(control.ended.clone().run_until_cancelled_owned(this.clone().run(control)));
+        tokio::spawn(control.ended.clone().run_until_cancelled_owned(Box::pin(this.clone().run(control))));
         this
     }
 
@@ -146,7 +146,7 @@ impl Runner {
                 helpers.get_or_insert_with(|| helpers::start(&control, &self, &spec));
                 let turn = tokio::select! {
                     biased;
-                    turn = control.status_turn(&spec.policy.target.label) => turn,
+                    turn = control.queues.turn(&spec.policy.target.label) => turn,
                     () = self.changed.notified() => break,
                 };
                 let start = *last_start.insert(Instant::now());
@@ -177,21 +177,21 @@ impl Runner {
         control: &Control,
         spec: &Arc<Spec>,
         cache: &mut Cache,
-        turn: Option<OwnedSemaphorePermit>,
+        turn: queue::Turn,
     ) -> Option<Timestamp> {
         let (services, policy, started) = (&control.services, &spec.policy, Instant::now());
         let observer = Observer { host: &services.host, telemetry: &services.telemetry, policy, now: Timestamp::now() };
-        let status = observer.status().await;
-        drop(turn);
-        let (mut decision, points) = match status {
+        let (mut decision, points) = match observer.status().await {
             Err(reason) => {
+                drop(turn);
                 self.state.locked().memory.saw_nothing();
                 (Decision::without_count(policy, observer.now, &reason), Vec::new())
             }
             Ok(status) => {
                 let capacity = status.capacity();
                 cache.saw(capacity.serving, observer.now);
-                let (findings, points) = observer.findings(capacity, &mut cache.windows, &cache.serving).await;
+                let checking = observer.findings(capacity, &mut cache.windows, &cache.serving);
+                let (findings, points) = turn.end_with(checking).await;
                 let (now, pauses, mut target) = (Timestamp::now(), control.pauses(), self.target.locked());
                 target.memory.saw_last_event(status.last_event, now);
                 let situation = Situation {

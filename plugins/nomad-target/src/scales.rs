@@ -1,7 +1,7 @@
 //! Each job's scale status. One event stream says which have changed, so a thousand jobs cost what one does.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::HashMap,
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::{Duration, Instant},
 };
@@ -19,7 +19,7 @@ const LIFETIME: Duration = Duration::from_secs(180);
 #[serde(rename_all = "PascalCase")]
 pub struct JobScale {
     job_stopped: bool,
-    task_groups: Option<BTreeMap<String, GroupScale>>,
+    task_groups: Option<HashMap<String, GroupScale>>,
 }
 
 #[derive(Deserialize)]
