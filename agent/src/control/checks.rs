@@ -1,10 +1,17 @@
 //! From a check's points to its finding. The agent, `plan` and `simulate` all go through here.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
-use tidewright_decision::{Answer, Capacity, Check, Finding};
+use tidewright_decision::{Answer, Capacity, Check, Finding, duration::between};
 use tidewright_sdk::{Point, apm::Series};
 
 use crate::host::Process;
+
+/// A series with no point this near the end of its window has ended, if its APM answers up to the present.
+pub const FRESH: Duration = Duration::from_secs(60);
+/// Other APMs may lag by this much, or by three of their own steps.
+const LAG: Duration = Duration::from_secs(15 * 60);
 
 /// Each change of the serving count, oldest first.
 pub type ServingHistory = [(Timestamp, u32)];
@@ -13,6 +20,20 @@ pub type ServingHistory = [(Timestamp, u32)];
 pub fn reads_the_past(check: &Check, strategy: &Process) -> bool {
     check.aggregate.is_some()
         || strategy.description.as_ref().is_some_and(|description| description.wants_serving_history)
+}
+
+/// Why a window that ends at `to` is no data, if its series stopped earlier. The last value of a dead exporter would
+/// otherwise be applied to each new count in turn.
+pub fn ended(points: &[Point], to: Timestamp, is_prompt: bool) -> Option<String> {
+    let (newest, allowed) = match points {
+        [.., newest] if is_prompt => (newest, FRESH),
+        [.., earlier, newest] if earlier.time < newest.time => {
+            (newest, LAG.max(between(earlier.time, newest.time).saturating_mul(3)))
+        }
+        // Points of one time say nothing of their APM's pace, and may carry no real time.
+        _ => return None,
+    };
+    (between(newest.time, to) > allowed).then(|| format!("the series ended at {:.0}", newest.time))
 }
 
 /// The points that the strategy is given, or why there is no data.
@@ -71,10 +92,22 @@ pub async fn ask(
 }
 
 /// Adds a reading to a serving history, and drops what lies before `length` ago.
-pub fn note_serving(changes: &mut Vec<(Timestamp, u32)>, serving: u32, now: Timestamp, length: std::time::Duration) {
+pub fn note_serving(changes: &mut Vec<(Timestamp, u32)>, serving: u32, now: Timestamp, length: Duration) {
     if changes.last().is_none_or(|(_, last)| *last != serving) {
         changes.push((now, serving));
-        let expired = changes.partition_point(|(time, _)| tidewright_decision::duration::between(*time, now) > length);
+        let expired = changes.partition_point(|(time, _)| between(*time, now) > length);
         changes.drain(..expired.saturating_sub(1));
     }
+}
+
+#[test]
+fn a_series_has_ended_once_it_is_later_than_its_apm_can_be() {
+    let at = |second: i64| Timestamp::from_second(second).unwrap();
+    let has_ended = |ages: &[i64], is_prompt| {
+        let points: Vec<_> = ages.iter().map(|age| Point { time: at(100_000 - age), value: 1.0 }).collect();
+        ended(&points, at(100_000), is_prompt).is_some()
+    };
+    assert!(!has_ended(&[60], true) && has_ended(&[61], true));
+    assert!(!has_ended(&[920, 900], false) && has_ended(&[921, 901], false));
+    assert!(!has_ended(&[7200, 3600], false) && !has_ended(&[100_000, 100_000], false) && !has_ended(&[], true));
 }

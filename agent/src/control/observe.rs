@@ -6,22 +6,19 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 use tidewright_decision::{Capacity, Check, Finding, Policy, Reason, Window, duration::before};
 use tidewright_sdk::{
-    Point, Result,
+    Error, Point, Result,
     apm::{Range, Series},
     target::Status,
 };
 
 use super::{
-    checks::{self, ServingHistory},
+    checks::{self, FRESH, ServingHistory},
     long_window::LongWindow,
 };
 use crate::{
     host::{Host, Kind},
     telemetry::Telemetry,
 };
-
-/// How far back the fresh part of a long window reaches at least. If it is empty, the series has ended.
-const FRESH: Duration = Duration::from_secs(60);
 
 pub struct Observer<'a> {
     pub host: &'a Host,
@@ -106,7 +103,8 @@ impl Observer<'_> {
         let from = if let Window::Last(length) = check.window { before(to, length) } else { to };
         let composes = apm.description.as_ref().is_some_and(|description| description.ranges_compose);
         let Some(length) = LongWindow::length_of(check).filter(|_| composes) else {
-            return apm.query(&check.query, Range { from, to }).await;
+            let series = apm.query(&check.query, Range { from, to }).await?;
+            return checks::ended(&series.points, to, composes).map_or(Ok(series), |why| Err(Error::Failed(why)));
         };
 
         let recent = before(to, FRESH);
