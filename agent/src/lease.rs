@@ -120,8 +120,11 @@ impl Lease {
     }
 
     /// Waits for the lease. Returns when it ends, and what the last leader left. `report` is told the leader, or a trouble.
+    ///
+    /// `own` is this agent's state from a lease that ran out. It is newer than the variable's, unless another has led since.
     pub async fn acquire(
         &mut self,
+        mut own: Option<Saved>,
         client: impl Fn() -> Client,
         report: impl Fn(Result<String, String>),
     ) -> (Instant, Option<Saved>) {
@@ -135,7 +138,9 @@ impl Lease {
                 Err(error) => error.to_string(),
                 Ok(variable) => {
                     let changed = seen.replace(variable.modify_index) != Some(variable.modify_index);
-                    state = variable.item("state").map_or(state, String::from);
+                    own = own.filter(|_| variable.modify_index == 0 || variable.item("holder") == Some(&self.holder));
+                    let newest = own.as_ref().map(|own| own.to_json(STATE_LIMIT));
+                    state = newest.or(variable.item("state").map(String::from)).unwrap_or(state);
                     match variable.standing(self.ttl) {
                         Standing::Foreign(why) => {
                             report(Err(format!("the variable {} cannot be the lease: {why}", self.path)));

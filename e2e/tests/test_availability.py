@@ -57,7 +57,7 @@ def test_a_clean_stop_hands_over_cooldowns_and_pauses_without_the_wait(stage):
     stage.nomad.submit("web", 1, Scaling=follows("want", cooldown="1h"))
     first, second = stage.agent(patient), stage.agent(patient)
     first.says("already_ordered", "default/web/g")
-    first.cli("pause", "-all", "-direction", "in")
+    assert first.api("pause", {"all": True, "direction": "in"})["warnings"] == []
     stage.gauge("want", 3)
     first.signal(signal.SIGTERM)
     assert second.says("cooling down", "default/web/g")["reason_codes"][-1] == "paused"
@@ -75,6 +75,19 @@ def test_a_leader_that_is_cut_off_stands_down_and_a_foreign_variable_is_left(sta
     until(lambda: not leaders([agent]), "standing down")
     stage.to_nomad.mend()
     until(lambda: leaders([agent]), "return")
+
+
+def test_a_pause_that_cannot_reach_nomad_says_so_and_outlasts_the_outage(stage):
+    assert stage.nomad
+    agent = stage.agent(block("high_availability", enabled=True, lock_ttl="8s"))
+    until(lambda: leaders([agent]), "leader")
+    stage.to_nomad.cut()
+    held = agent.api("pause", {"all": True})
+    assert "not in Nomad yet" in held["warnings"][0]
+    until(lambda: not leaders([agent]), "standing down")
+    stage.to_nomad.mend()
+    until(lambda: leaders([agent]), "return")
+    assert agent.api("status")["pauses"] == held["pauses"]
 
 
 @pytest.mark.parametrize("name", ["prometheus", "pass-through", "nomad-apm", "aws-asg", "nomad-target"])

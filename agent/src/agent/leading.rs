@@ -20,8 +20,7 @@ const GATHER: Duration = Duration::from_millis(200);
 impl Agent {
     /// Returns once the agent has stopped acting for good.
     pub(super) async fn lead(&self, address: SocketAddr) {
-        // A shadow must not take the lease from the agents that do the work.
-        if !self.first.flag("high_availability.enabled") || self.first.flag("dry_run") {
+        if !self.takes_the_lease() {
             let control = self.take_charge(None, None);
             self.stopping.run_until_cancelled(self.keep_saving(&control)).await;
             return self.stand_down(&control).await;
@@ -30,8 +29,11 @@ impl Agent {
         let reachable = std::env::var("NOMAD_ADDR_http").unwrap_or(address.to_string());
         let mut lease = Lease::new(&self.first, format!("{} (http://{reachable})", crate::telemetry::hostname()));
         *self.role.locked() = Role::Standby(Err("the lease has not been read yet".into()));
-        while let Some((until, saved)) =
-            self.stopping.run_until_cancelled(lease.acquire(|| self.client(), |news| self.stand_by(news))).await
+        let mut own = None;
+        while let Some((until, saved)) = self
+            .stopping
+            .run_until_cancelled(lease.acquire(own.take(), || self.client(), |news| self.stand_by(news)))
+            .await
         {
             tracing::info!("this agent is the leader");
             let (extend, ends) = watch::channel(until);
@@ -39,6 +41,7 @@ impl Agent {
             let why = self.stopping.run_until_cancelled(self.keep_lease(&mut lease, &control, &extend)).await;
             self.stand_by(Err(why.clone().unwrap_or("this agent is stopping".into())));
             self.stand_down(&control).await;
+            own = Some(control.save());
             // The plugins have ended, so the next leader need not wait.
             if why.is_none()
                 && !matches!(
@@ -49,6 +52,11 @@ impl Agent {
                 tracing::warn!("the lease could not be released, so a standby waits for it to run out");
             }
         }
+    }
+
+    /// A shadow must not take the lease from the agents that do the work.
+    fn takes_the_lease(&self) -> bool {
+        self.first.flag("high_availability.enabled") && !self.first.flag("dry_run")
     }
 
     fn take_charge(&self, lease: Option<watch::Receiver<Instant>>, saved: Option<Saved>) -> Arc<Control> {
@@ -84,11 +92,12 @@ impl Agent {
                 if timeout(wait, self.services.unsaved.notified()).await.is_ok() {
                     sleep(GATHER.min(wait)).await;
                 }
-                timeout(
-                    lease.renewal_period().max(Duration::from_secs(1)),
-                    lease.renew(&self.client(), true, &control.save()),
-                )
-                .await
+                let (as_of, patience) = (Instant::now(), lease.renewal_period().max(Duration::from_secs(1)));
+                let renewed = timeout(patience, lease.renew(&self.client(), true, &control.save())).await;
+                if let Ok(Ok(_)) = renewed {
+                    self.in_lease.send_replace(as_of);
+                }
+                renewed
             };
             let renewed = tokio::select! {
                 biased;
@@ -134,12 +143,16 @@ impl Agent {
         }
     }
 
-    /// Why a pause would be lost at a restart, if it would.
-    pub fn why_unsaved(&self) -> Option<String> {
-        let is_kept = self.data_dir().is_some() || self.first.flag("high_availability.enabled");
-        self.save_error
-            .locked()
-            .clone()
-            .or((!is_kept).then(|| "a restart ends this, since the agent has no data_dir".into()))
+    /// Why a pause that was just set could be lost, if it could.
+    pub async fn why_unsaved(&self) -> Option<String> {
+        if self.takes_the_lease() {
+            let (now, mut written) = (Instant::now(), self.in_lease.subscribe());
+            let is_late = timeout(Duration::from_secs(3), written.wait_for(|as_of| *as_of >= now)).await.is_err();
+            return is_late
+                .then(|| "this is not in Nomad yet, so another agent that takes over would not know of it".into());
+        }
+        let has_no_disk =
+            self.data_dir().is_none().then(|| "a restart ends this, since the agent has no data_dir".into());
+        self.save_error.locked().clone().or(has_no_disk)
     }
 }

@@ -16,7 +16,8 @@ use tidewright_sdk::{Error, Result, log};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
-    sync::Notify,
+    sync::{Notify, watch},
+    time::Instant,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -65,6 +66,8 @@ pub struct Agent {
     /// Held while `state.json` is written.
     saving: tokio::sync::Mutex<()>,
     save_error: Mutex<Option<String>>,
+    /// The lease holds the pauses and cooldowns as of this time.
+    in_lease: watch::Sender<Instant>,
     pub stopping: CancellationToken,
 }
 
@@ -156,6 +159,7 @@ impl Agent {
             reconnect: Notify::new(),
             saving: <_>::default(),
             save_error: <_>::default(),
+            in_lease: watch::Sender::new(Instant::now()),
             stopping: <_>::default(),
         })
     }

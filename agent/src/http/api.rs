@@ -171,9 +171,8 @@ async fn change(agent: &Agent, hold: Hold, pausing: bool) -> Result<Response, Re
     tracing::info!("{} {}", if pausing { "paused" } else { "resumed" }, policy.as_deref().unwrap_or("every policy"));
     control.set_pauses(pauses.clone(), policy.as_deref());
     agent.save(&control).await;
-    let warnings = agent
-        .why_unsaved()
-        .filter(|_| pausing)
+    let unsaved = if pausing { agent.why_unsaved().await } else { None };
+    let warnings = unsaved
         .into_iter()
         .chain(still_paused.then(|| "the pause on every policy still holds it; use resume -all".into()));
     Ok(reply(&Held { pauses, warnings: warnings.collect() }))
