@@ -2,9 +2,11 @@
 
 import os
 import signal
+import time
 
 import pytest
 
+from rig import ghosts
 from rig.aws import TERMINATE, UPDATE, refusal
 from rig.nomad import Client
 from rig.procs import ROOT, throughout, until
@@ -206,9 +208,55 @@ def test_an_instance_that_never_joins_is_replaced_only_on_request(stage):
     reasons = agent.says(f"{silent}: has not joined Nomad in 3s")["reasons"]
     assert any(f'{mistyped}: it has node_class "wrok"' in reason for reason in reasons)
     assert stage.group.writes == []
+    agent.cli("pause", "pool")
     stage.pool_policy(WANT, target=keys | {"node_join_timeout_action": "terminate"})
+    until(lambda: "pool: updated" in agent.log, "new policy")
+    throughout(lambda: stage.group.writes == [], "a pause holds replacements", 5)
+    agent.cli("resume", "pool")
     until(lambda: len(stage.group.terminated) >= 2, "two replacements")
     assert silent in stage.group.terminated and mistyped not in stage.group.terminated and stage.group.desired == 3
+
+
+def test_slow_terminations_do_not_keep_a_scale_out_waiting(stage):
+    stage.nomad_options = {"heartbeat_grace": "1h"}
+    stage.pool(0, boot=3600)
+    stage.group.extra = [f"i-{n:017x}" for n in range(12)]
+    ids = [{"unique.platform.aws.instance-id": it} for it in stage.group.extra]
+    ghosts.register(stage.nomad, [ghosts.ghost(NodeClass="work", attributes=it) for it in ids])
+    tries = []
+
+    def dawdle(asked, _):
+        if asked["Action"] == TERMINATE:
+            tries.append(asked["InstanceId"])
+            time.sleep(3)
+            return refusal("Throttling")
+
+    stage.group.fault = dawdle
+    stage.gauge("want", 1)
+    stage.pool_policy(WANT, high=12)
+    stage.agent()
+    until(lambda: len(tries) >= 2 and len(stage.nomad.cordoned()) == 11, "slow terminations")
+    stage.gauge("want", 2)
+    before = len(tries)
+    until(lambda: len(stage.nomad.cordoned()) == 10, "node taken back")
+    assert len(tries) - before <= 5
+
+
+def test_an_unreadable_last_event_delays_scale_in(stage):
+    stage.pool(2)
+    stage.group.fault = lambda asked, _: asked["Action"] == "DescribeScalingActivities" and refusal("AccessDenied")
+    stage.gauge("want", 1)
+    stage.pool_policy(WANT, cooldown="1h")
+    stage.agent().says("cooling down")
+    assert not stage.nomad.cordoned()
+
+
+def test_a_series_that_ended_within_the_window_is_no_data(stage):
+    stage.pool(2)
+    stage.gauge("want", 2)
+    stage.pool_policy(check(f"vector(1) and vector(time()) < {time.time() - 120:.0f}", query_window="10m"))
+    stage.agent().says("the series ended at")
+    assert not stage.nomad.cordoned()
 
 
 def test_a_role_is_assumed(stage):

@@ -4,7 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tidewright_decision::{Decision, Direction, Kind, Reason, duration::after};
-use tidewright_sdk::{Error, Result, target::Action, wire::Meta};
+use tidewright_sdk::{
+    Error, Result,
+    target::Action,
+    wire::{Meta, POLICY_ID},
+};
 use tokio::time::{Instant, timeout};
 
 use super::{Control, Runner};
@@ -100,10 +104,11 @@ impl Runner {
             reason: decision.reasons.join(" "),
             meta: Meta::new(),
             decided_on: Some(from),
+            serving: Some(decision.serving),
             max: Some(max),
             permit_until: None,
         };
-        action.meta.insert("nomad_policy_id".into(), policy.id.as_str().into());
+        action.meta.insert(POLICY_ID.into(), policy.id.as_str().into());
         if target.is_plain_target() {
             let status = target.status(policy, false).await?;
             status.not_ready.as_ref().map_or(Ok(()), |_| Err(Error::declined("it is no longer ready")))?;

@@ -50,7 +50,10 @@ async fn renew_permit(control: &Control, spec: &Spec) {
         if let Ok(target) = control.services.host.process(Kind::Target, &spec.policy.target.label).await
             && let Some(until) = control.permit()
         {
-            if target.permit(&spec.policy, until).await == Ok(false) {
+            let (policy, now) = (&spec.policy, Timestamp::now());
+            let is_held =
+                !policy.is_on_schedule(now) || control.pauses().iter().any(|pause| pause.holds(&policy.name, now));
+            if target.permit(policy, until, is_held).await == Ok(false) {
                 return;
             }
             wait = (between(Timestamp::now(), until) / 3).clamp(Duration::from_millis(100), RENEWAL);
@@ -59,15 +62,16 @@ async fn renew_permit(control: &Control, spec: &Spec) {
     }
 }
 
-/// Ends the permit of a policy that has stopped, unless another policy holds one for the same target.
+/// Ends the permit of a policy that has stopped, unless it goes on in a new version.
 pub async fn revoke_unless_continued(control: &Control, runner: &Runner, spec: &Spec) {
-    let is_held = runner.target.locked().policies.iter().any(|other| !other.policy.dry_run);
+    let is_held =
+        runner.target.locked().policies.iter().any(|next| next.policy.id == spec.policy.id && !next.policy.dry_run);
     if !is_held
         && !spec.policy.dry_run
         && let Ok(target) = control.services.host.process(Kind::Target, &spec.policy.target.label).await
     {
         // If this fails, the permit runs out by itself.
-        let _ = target.permit(&spec.policy, Timestamp::UNIX_EPOCH).await;
+        let _ = target.permit(&spec.policy, Timestamp::UNIX_EPOCH, true).await;
     }
 }
 

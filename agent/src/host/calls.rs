@@ -270,10 +270,15 @@ impl Process {
     }
 
     /// Returns false if the plugin has no use for permits.
-    pub async fn permit(&self, policy: &Policy, until: Timestamp) -> Result<bool> {
+    pub async fn permit(&self, policy: &Policy, until: Timestamp, finish_only: bool) -> Result<bool> {
         let send = |channel| async move {
             OperationsServiceClient::new(channel)
-                .permit(ext::PermitRequest { config: target_keys(policy), until: Some(wire::time_to(until)) })
+                .permit(ext::PermitRequest {
+                    config: target_keys(policy),
+                    until: Some(wire::time_to(until)),
+                    policy: policy.id.clone(),
+                    finish_only,
+                })
                 .await
         };
         Ok(self.optional(&self.lacks.permits, send).await?.is_some())

@@ -18,6 +18,8 @@ pub enum Standing {
     Serving,
     NotJoined,
     NeverJoined,
+    /// It had a node, which Nomad no longer lists. Work may still run there, so it is never replaced.
+    Forgotten,
     Initializing,
     Down,
     /// Its node does not match the pool. It is counted as starting, so that it is not ordered again, and never touched.
@@ -42,7 +44,12 @@ impl Standing {
     pub fn role(self) -> Role {
         match self {
             Self::Serving => Role::Serving,
-            Self::NotJoined | Self::NeverJoined | Self::Initializing | Self::Down | Self::OutsidePool => Role::Starting,
+            Self::NotJoined
+            | Self::NeverJoined
+            | Self::Forgotten
+            | Self::Initializing
+            | Self::Down
+            | Self::OutsidePool => Role::Starting,
             Self::Retiring | Self::InDoubt | Self::Cordoned | Self::LongDown | Self::Terminating => Role::Leaving,
             Self::SetAside => Role::LeftOut,
         }
@@ -62,6 +69,10 @@ impl Member {
     /// Whether it fills one of the group's desired places.
     pub fn is_live(&self) -> bool {
         !matches!(self.standing, Standing::Terminating | Standing::SetAside)
+    }
+
+    fn is_down(&self) -> bool {
+        self.node.as_ref().is_some_and(|node| node.status == NodeStatus::Down)
     }
 }
 
@@ -90,6 +101,7 @@ impl Census {
         }
         let (mut old_timers, mut old_attempts) =
             (std::mem::take(&mut memory.nodeless_since), std::mem::take(&mut memory.attempts));
+        let mut joined_before = std::mem::take(&mut memory.joined);
         let mut members = Vec::with_capacity(group.instances.len());
         for instance in &group.instances {
             let nodes = nodes.get(instance.id.as_str()).map(Vec::as_slice).unwrap_or_default();
@@ -99,6 +111,9 @@ impl Census {
                 .max_by_key(|node| (node.status != NodeStatus::Down, node.create_index))
                 .map(|node| Arc::clone(node));
             memory.attempts.extend(old_attempts.remove_entry(&instance.id));
+            let joined = joined_before.take(&instance.id).or_else(|| node.as_ref().map(|_| instance.id.clone()));
+            let has_joined = joined.is_some();
+            memory.joined.extend(joined);
             let standing = match (instance.lifecycle, &node) {
                 (Lifecycle::Terminating, _) => Standing::Terminating,
                 _ if memory.attempts.get(&instance.id).is_some_and(|attempts| attempts.accepted) => {
@@ -106,6 +121,7 @@ impl Census {
                 }
                 (Lifecycle::SetAside, _) => Standing::SetAside,
                 (_, Some(node)) => standing_of(node, &group.id, settings, now),
+                (_, None) if has_joined => Standing::Forgotten,
                 (_, None) => {
                     let since = old_timers.remove(&instance.id).unwrap_or(now);
                     memory.nodeless_since.insert(instance.id.clone(), since);
@@ -144,11 +160,23 @@ impl Census {
 
     /// So many nodes going down at once points at the network or the servers, and not at the instances.
     pub fn outage(&self) -> Option<String> {
+        let (down, live) = self.widespread(Member::is_down)?;
+        Some(format!("{down} of {live} instances have down nodes, so nothing is removed"))
+    }
+
+    /// Nomad forgets nodes that stay down, and the wrong Nomad knows none. Busy machines then look as if they never joined.
+    pub fn too_many_unseen(&self) -> Option<String> {
+        let (unseen, live) = self.widespread(|member| {
+            member.is_down() || matches!(member.standing, Standing::NeverJoined | Standing::Forgotten)
+        })?;
+        Some(format!("{unseen} of {live} instances have a down node or none, so none is replaced"))
+    }
+
+    /// How many live instances it holds for, and of how many, if that is over 45% and more than three.
+    fn widespread(&self, holds: impl Fn(&Member) -> bool) -> Option<(usize, usize)> {
         let live = || self.members.iter().filter(|member| member.is_live());
-        let down =
-            live().filter(|member| member.node.as_ref().is_some_and(|node| node.status == NodeStatus::Down)).count();
-        (down > 3 && down * 100 > live().count() * 45)
-            .then(|| format!("{down} of {} instances have down nodes, so nothing is removed", live().count()))
+        let (some, all) = (live().filter(|member| holds(member)).count(), live().count());
+        (some > 3 && some * 100 > all * 45).then_some((some, all))
     }
 }
 

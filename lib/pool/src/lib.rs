@@ -11,6 +11,7 @@ pub mod fit;
 mod mark;
 mod memory;
 mod nomad;
+mod permits;
 mod report;
 mod retirement;
 mod select;

@@ -1,6 +1,9 @@
-//! What a process remembers about a group. Losing it only makes timers start again.
+//! What a process remembers about a group. Losing it makes timers start again.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use tidewright_sdk::duration::{after, between};
@@ -52,6 +55,8 @@ impl Attempts {
 pub struct Memory {
     /// When each instance was first seen without a node.
     pub(crate) nodeless_since: HashMap<String, Timestamp>,
+    /// The instances that have been seen with a node.
+    pub(crate) joined: HashSet<String>,
     /// By instance.
     pub(crate) attempts: HashMap<String, Attempts>,
     /// When to send each idle drain again, by node.

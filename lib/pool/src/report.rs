@@ -85,6 +85,9 @@ fn why(member: &Member, settings: &Settings) -> String {
         Standing::Serving => String::new(),
         Standing::NotJoined => "has not joined Nomad yet".into(),
         Standing::NeverJoined => format!("has not joined Nomad in {timeout}"),
+        Standing::Forgotten => {
+            "Nomad no longer lists its node; check the machine, and terminate it if it is dead".into()
+        }
         Standing::Initializing => "its node is initializing".into(),
         Standing::Down => "its node is down".into(),
         Standing::OutsidePool => member.node.as_ref().and_then(|node| mismatch(node, settings)).unwrap_or_default(),
@@ -118,7 +121,9 @@ fn warnings(
             .filter(|_| census.unfilled > 0)
             .map(|why| format!("{} launches are unfilled: {why}", census.unfilled)),
     );
-    for standing in [Standing::NeverJoined, Standing::OutsidePool, Standing::InDoubt, Standing::LongDown] {
+    for standing in
+        [Standing::NeverJoined, Standing::Forgotten, Standing::OutsidePool, Standing::InDoubt, Standing::LongDown]
+    {
         let members: Vec<_> = census.members.iter().filter(|member| member.standing == standing).collect();
         let ids: Vec<_> = members.iter().map(|member| member.instance.id.clone()).collect();
         warnings.extend(members.first().map(|member| format!("{}: {}", some_of(&ids, ", "), why(member, settings))));
@@ -142,7 +147,7 @@ fn warnings(
             .map(|why| format!("a node was taken back because its termination was refused: {why}")),
     );
     warnings.extend(memory.trouble.as_ref().map(|why| format!("retirements are waiting: {why}")));
-    warnings.extend(census.outage());
+    warnings.extend(census.outage().or_else(|| census.too_many_unseen().filter(|_| settings.replace_never_joined)));
     warnings.extend(census.group.warnings.iter().cloned());
     warnings
 }

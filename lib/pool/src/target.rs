@@ -10,15 +10,20 @@ use jiff::Timestamp;
 use tidewright_nomad::{Client, Scope, View};
 use tidewright_sdk::{
     Config, Description, Key, KeyType, Plugin, Result, Target, duration,
-    target::{Action, Ask, Status},
+    target::{Action, Ask, Permit, Status},
     wire,
 };
 
-use crate::{Cloud, Engine, Memory, Settings};
+use crate::{
+    Cloud, Engine, Memory, Settings,
+    permits::{Grant, Permits},
+};
 
 const PACE: Duration = Duration::from_millis(500);
 /// No permit counts for longer, whatever the clock does.
 const LONGEST_PERMIT: Duration = Duration::from_secs(60);
+/// A `Scale` writes nothing after this long, since its caller gives up after a minute and may then decide otherwise.
+const LONGEST_SCALE: Duration = Duration::from_secs(50);
 
 /// A [`Cloud`] that can be configured.
 pub trait Provider: Cloud + Sized + 'static {
@@ -37,13 +42,13 @@ struct GroupState {
     memory: Mutex<Memory>,
     /// Held while writing, so that desired capacity is never raised during a terminate call.
     turn: tokio::sync::Mutex<()>,
-    permit: Mutex<Option<(Instant, Arc<Settings>)>>,
+    permits: Mutex<Permits>,
 }
 
 impl GroupState {
-    /// The settings that the permit was given with, while it lasts.
-    fn permit(&self) -> Option<Arc<Settings>> {
-        lock(&self.permit).clone().filter(|(until, _)| Instant::now() < *until).map(|(_, settings)| settings)
+    /// The settings for background work, while any policy permits it.
+    fn permit(&self) -> Option<Settings> {
+        lock(&self.permits).settings(Instant::now())
     }
 }
 
@@ -83,10 +88,10 @@ impl<C: Provider> Plugin for PoolTarget<C> {
 }
 
 impl<C: Provider> PoolTarget<C> {
-    fn group(&self, policy: &Config) -> Result<(Arc<Settings>, Arc<GroupState>)> {
+    fn group(&self, policy: &Config) -> Result<(Settings, Arc<GroupState>)> {
         let settings = Settings::new(policy.required(C::GROUP_KEY)?, &self.config, policy)?;
         let state = lock(&self.groups).entry(settings.group.clone()).or_default().clone();
-        Ok((Arc::new(settings), state))
+        Ok((settings, state))
     }
 
     fn engine<'a>(
@@ -105,8 +110,10 @@ impl<C: Provider> PoolTarget<C> {
         }
     }
 
-    fn grant(self: &Arc<Self>, settings: &Arc<Settings>, state: &Arc<GroupState>, length: Duration) {
-        *lock(&state.permit) = Some((Instant::now() + length, settings.clone()));
+    fn grant(self: &Arc<Self>, settings: &Settings, state: &Arc<GroupState>, permit: &Permit) {
+        let until = Instant::now() + duration::between(Timestamp::now(), permit.until).min(LONGEST_PERMIT);
+        let grant = Grant { until, settings: settings.clone(), finish_only: permit.finish_only };
+        lock(&state.permits).put(&permit.policy, grant, Instant::now());
         let mut tended = lock(&self.tended);
         if !tended.contains(&settings.group) {
             tended.push(settings.group.clone());
@@ -116,15 +123,15 @@ impl<C: Provider> PoolTarget<C> {
 
     /// A host without permits shows that a policy is live by calling about it, once for each evaluation. Its timeout key
     /// is three quarters of the time between those calls.
-    fn grant_implicitly(
-        self: &Arc<Self>,
-        policy: &Config,
-        settings: &Arc<Settings>,
-        state: &Arc<GroupState>,
-    ) -> Result<()> {
+    fn grant_implicitly(self: &Arc<Self>, policy: &Config, settings: &Settings, state: &Arc<GroupState>) -> Result<()> {
         if !self.host_grants_permits && !policy.flag("dry-run")?.unwrap_or(false) {
             let timeout = policy.duration("_nomad_autoscaler_grpc_timeout")?.unwrap_or_default();
-            self.grant(settings, state, timeout.saturating_mul(2).clamp(Duration::from_secs(30), LONGEST_PERMIT));
+            let until = duration::after(
+                Timestamp::now(),
+                timeout.saturating_mul(2).clamp(Duration::from_secs(30), LONGEST_PERMIT),
+            );
+            // Such a host does not name the policy, so its keys do.
+            self.grant(settings, state, &Permit { policy: format!("{:?}", policy.0), until, finish_only: false });
         }
         Ok(())
     }
@@ -132,11 +139,11 @@ impl<C: Provider> PoolTarget<C> {
     /// Ends with the configuration that started it.
     async fn tend(this: Weak<Self>, state: Arc<GroupState>) {
         while let Some(this) = this.upgrade() {
+            let turn = state.turn.lock().await;
             if let Some(settings) = state.permit() {
-                let _turn = state.turn.lock().await;
                 this.engine(&settings, &state, &|| state.permit().is_some()).advance().await;
             }
-            drop(this);
+            drop((turn, this));
             tokio::time::sleep(PACE).await;
         }
     }
@@ -156,17 +163,23 @@ impl<C: Provider> Target for PoolTarget<C> {
         if action.count.is_none() {
             return Ok(());
         }
+        let arrived = Instant::now();
         match action.permit_until {
-            Some(until) => drop(self.clone().permit(policy, until)?),
+            Some(until) => {
+                let policy = action.meta.get(wire::POLICY_ID).and_then(|id| id.as_str()).unwrap_or_default();
+                let finish_only = lock(&state.permits).of(policy, arrived).is_none_or(|grant| grant.finish_only);
+                self.grant(&settings, &state, &Permit { policy: policy.into(), until, finish_only });
+            }
             None => self.grant_implicitly(&policy, &settings, &state)?,
         }
         let _turn = state.turn.lock().await;
-        self.engine(&settings, &state, &|| state.permit().is_some()).scale(&action).await
+        let permitted = || arrived.elapsed() < LONGEST_SCALE && state.permit().is_some();
+        self.engine(&settings, &state, &permitted).scale(&action).await
     }
 
-    fn permit(self: Arc<Self>, policy: Config, until: Timestamp) -> Result<bool> {
+    fn permit(self: Arc<Self>, policy: Config, permit: Permit) -> Result<bool> {
         let (settings, state) = self.group(&policy)?;
-        self.grant(&settings, &state, duration::between(Timestamp::now(), until).min(LONGEST_PERMIT));
+        self.grant(&settings, &state, &permit);
         Ok(true)
     }
 }

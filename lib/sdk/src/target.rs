@@ -180,8 +180,9 @@ pub struct Action {
     pub count: Option<u32>,
     pub reason: String,
     pub meta: wire::Meta,
-    /// These three come only from Tidewright's agent.
+    /// These four come only from Tidewright's agent.
     pub decided_on: Option<u32>,
+    pub serving: Option<u32>,
     pub max: Option<u32>,
     pub permit_until: Option<Timestamp>,
 }
@@ -206,6 +207,7 @@ impl Action {
         };
         let numbers = [
             (wire::DECIDED_ON, self.decided_on.map(i64::from)),
+            (wire::SERVING, self.serving.map(i64::from)),
             (wire::MAX, self.max.map(i64::from)),
             (wire::PERMIT_UNTIL, self.permit_until.map(Timestamp::as_millisecond)),
         ];
@@ -228,12 +230,23 @@ impl Action {
         Ok(Self {
             count: Some(action.count).filter(|count| *count != -1).map(count).transpose()?,
             decided_on: number(wire::DECIDED_ON).map(count).transpose()?,
+            serving: number(wire::SERVING).map(count).transpose()?,
             max: number(wire::MAX).map(count).transpose()?,
             permit_until: number(wire::PERMIT_UNTIL).map(Timestamp::from_millisecond).transpose()?,
             reason: action.reason,
             meta,
         })
     }
+}
+
+/// One policy's leave for background work. It replaces that policy's last.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Permit {
+    /// The policy's ID.
+    pub policy: String,
+    pub until: Timestamp,
+    /// The policy is paused or off schedule: finish what is under way, and start nothing.
+    pub finish_only: bool,
 }
 
 /// `config` is always the policy's `target` block.
@@ -244,8 +257,8 @@ pub trait Target: Plugin {
     /// background, under a permit.
     fn scale(self: Arc<Self>, config: Config, action: Action) -> impl Future<Output = Result<()>> + Send;
 
-    /// Allows background work until a time. Returns false if this plugin never has any, and is then not asked again.
-    fn permit(self: Arc<Self>, _config: Config, _until: Timestamp) -> Result<bool> {
+    /// Returns false if this plugin never has background work, and is then not asked again.
+    fn permit(self: Arc<Self>, _config: Config, _permit: Permit) -> Result<bool> {
         Ok(false)
     }
 }
@@ -284,10 +297,10 @@ impl<P: Target> OperationsService for Served<P> {
     }
 
     async fn permit(&self, request: Request<ext::PermitRequest>) -> Reply<ext::PermitResponse> {
-        let request = request.into_inner();
+        let ext::PermitRequest { config, until, policy, finish_only } = request.into_inner();
         match self
             .current()?
-            .permit(Config(request.config), wire::time_from(request.until))
+            .permit(Config(config), Permit { policy, until: wire::time_from(until), finish_only })
             .map_err(Error::into_status)?
         {
             true => Ok(Response::new(ext::PermitResponse {})),

@@ -21,6 +21,10 @@ pub const WHY: &str = "tidewright.why";
 pub const SERVING_HISTORY: &str = "tidewright.serving_history";
 /// In an action: the count that it was decided on.
 pub const DECIDED_ON: &str = "tidewright.decided_on";
+/// In an action: how many of those were serving.
+pub const SERVING: &str = "tidewright.serving";
+/// In an action: the policy's ID.
+pub const POLICY_ID: &str = "nomad_policy_id";
 /// In an action: the policy's `max`.
 pub const MAX: &str = "tidewright.max";
 /// In an action: the Unix millisecond at which the permit ends.

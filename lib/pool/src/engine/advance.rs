@@ -16,6 +16,8 @@ use crate::{
 
 /// How soon to look again after a write.
 const SOON: Duration = Duration::from_secs(2);
+/// A pass starts no more steps after this long, since a `Scale` may be waiting for its turn.
+const LONGEST_PASS: Duration = Duration::from_secs(5);
 /// How long Nomad gets to end a drain that has nothing left to wait for.
 const IDLE_DRAIN: Duration = Duration::from_secs(5);
 /// Nomad looks at a drain again only if its deadline changes, so a repeat always has one. No work is left for it to stop.
@@ -69,13 +71,19 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
 
     async fn pass(&self) -> Result<()> {
         let census = self.census().await?;
+        let ends = after((self.now)(), LONGEST_PASS);
         if !census.retirements.is_empty() {
             self.poll_by(after((self.now)(), self.settings.retry_interval));
         }
         self.time_idle_drains(&census);
         // One node's trouble must not hold up the others.
-        let mut outcome = Ok(());
-        for retirement in &census.retirements {
+        let (mut outcome, mut retirements) = (Ok(()), Vec::from_iter(&census.retirements));
+        fastrand::shuffle(&mut retirements);
+        for retirement in retirements {
+            if (self.now)() >= ends {
+                self.poll_by(ends);
+                return outcome;
+            }
             let retry = self.memory().attempts.get(&retirement.mark.instance).map(|attempts| attempts.not_before);
             retry.into_iter().filter(|time| *time > (self.now)()).for_each(|time| self.poll_by(time));
             if self.step_of(retirement, &census) != Step::Wait {
@@ -192,7 +200,7 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
                 .any(|node| node.status != NodeStatus::Down && node.attributes.get(C::INSTANCE_ATTRIBUTE).is_none())
         });
         if anonymous.await?
-            || census.outage().is_some()
+            || census.too_many_unseen().is_some()
             || census.group.no_terminations.is_some()
             || census.group.unusable.is_some()
         {

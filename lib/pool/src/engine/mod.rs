@@ -45,6 +45,8 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
             let (mut memory, now) = (self.memory(), (self.now)());
             let census = Census::take(group, cluster, C::INSTANCE_ATTRIBUTE, self.settings, &mut memory, now);
             let mut status = report::status(&census, cluster, &activities, self.settings, &memory, now);
+            // The last event is unknown, so it may have been just now. A plain host would start a cooldown at every call.
+            status.last_event = status.last_event.max((unread.is_some() && ask != Ask::Plain).then_some(now));
             status.warnings.extend(unread);
             if ask == Ask::Members {
                 status.members = report::members(&census, cluster, C::INSTANCE_ATTRIBUTE, self.settings);

@@ -8,7 +8,7 @@ use tidewright_sdk::{Error, Result, target::Action};
 use super::Engine;
 use crate::{
     Cloud, Drain, Lifecycle, Nomad,
-    census::Census,
+    census::{Census, Role},
     fit,
     mark::Mark,
     retirement::{Retirement, Stage},
@@ -31,6 +31,13 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
             // A host that does not say its `max` has at least kept `wanted` within it.
             std::cmp::Ordering::Greater => self.scale_out(census, wanted, action.max.unwrap_or(wanted)).await,
             std::cmp::Ordering::Less => {
+                // A node that goes down still counts, as starting.
+                let serving = census.number(Role::Serving);
+                if let Some(then) = action.serving.filter(|then| *then > serving) {
+                    return Err(Error::declined(format!(
+                        "serving nodes fell from {then} to {serving} while this was decided"
+                    )));
+                }
                 // Above `max`, go unchecked only as far as `max`; the rest waits for the next evaluation.
                 let (wanted, must_fit) = match action.max.filter(|max| count > *max && wanted > 0) {
                     Some(max) => (wanted.max(max), false),

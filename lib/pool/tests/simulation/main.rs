@@ -289,6 +289,32 @@ fn a_crash_before_or_after_any_call_loses_no_retirement() {
 }
 
 #[test]
+fn machines_whose_nodes_vanish_are_not_replaced_unless_they_are_few_and_never_seen() {
+    let replaced = |vanished: usize, seen_before: bool| {
+        let mut run = (0..).map(|seed| Run::new(seed, 6, 8)).find(|run| run.rig.state().may_replace).unwrap();
+        (0..u8::from(seen_before)).for_each(|_| run.tick(6));
+        (0..vanished).for_each(|_| drop(run.rig.state().world.clients.pop_last()));
+        (0..60).for_each(|_| run.tick(6));
+        run.rig.state().writes.get("replace").copied().unwrap_or(0)
+    };
+    assert_eq!([replaced(3, false), replaced(4, false), replaced(6, false), replaced(1, true)], [3, 0, 0, 0]);
+}
+
+#[test]
+fn a_scale_in_is_declined_if_a_node_went_down_while_it_was_decided() {
+    let run = Run::new(1, 5, 8);
+    {
+        let World { clients, index, now, .. } = &mut run.rig.state().world;
+        clients.values_mut().last().unwrap().set_status(index, tidewright_nomad::NodeStatus::Down, *now);
+    }
+    let scale = |serving| {
+        let action = Action { count: Some(4), decided_on: Some(5), serving: Some(serving), ..Action::default() };
+        run.call(async |engine| engine.scale(&action).await).unwrap().map_err(|error| error.to_string())
+    };
+    assert_eq!([scale(5), scale(4)], [Err("serving nodes fell from 5 to 4 while this was decided".into()), Ok(())]);
+}
+
+#[test]
 fn a_day_of_spot_churn_never_stops_scale_out() {
     let mut run = Run::new(1, 10, 30);
     for tick in 0..86_400 / TICK {

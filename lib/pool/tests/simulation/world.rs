@@ -309,10 +309,13 @@ impl World {
     /// The operator tidies up what is theirs. What is ours is left for the engine.
     pub fn calm(&mut self, replace_never_joined: bool) {
         (self.group.min, self.group.no_terminations) = (0, None);
+        // The engine leaves more than three to the operator.
+        let are_few =
+            self.machines.iter().filter(|machine| !self.clients.contains_key(&machine.instance.id)).count() <= 3;
         for machine in &mut self.machines {
             machine.instance.protected = false;
             match self.clients.get_mut(&machine.instance.id) {
-                None if replace_never_joined => {}
+                None if replace_never_joined && are_few => {}
                 None => machine.joins = Some(self.now),
                 Some(client) => {
                     client.allocs.iter_mut().for_each(|(_, ends)| *ends = ends.or(Some(self.now)));
