@@ -63,6 +63,7 @@ pub fn decide(situation: &Situation, memory: &mut Memory) -> Decision {
     draft.apply_own_limits();
     memory.recent.recommend(&policy.damping, policy.interval, draft.wanted, now);
     draft.change(memory.recent.stabilize(&policy.damping, count, draft.wanted, now));
+    let answer = draft.wanted;
     draft.change(memory.recent.limit_rate(&policy.damping, count, draft.wanted, now));
     draft.cool_down(memory);
     draft.fall_back(memory);
@@ -71,7 +72,7 @@ pub fn decide(situation: &Situation, memory: &mut Memory) -> Decision {
         // A dry run never reaches its limits, and would otherwise record an event at every evaluation.
         draft.cool_down(memory);
     }
-    draft.spare_starting(memory);
+    draft.spare_starting(memory, answer);
     draft.back_off(memory);
     draft.obey_pauses();
     draft.finish(&votes)
@@ -227,15 +228,17 @@ impl Draft<'_> {
         }
     }
 
-    /// Up to here a lower count means that many *serving*.
-    fn spare_starting(&mut self, memory: &Memory) {
+    /// A lower `answer` means that many *serving*. A rate limit, which comes after it, is about the count.
+    fn spare_starting(&mut self, memory: &Memory, answer: u32) {
         let (Some(Direction::In), Some((starting, since))) = (self.direction(), memory.starting) else { return };
         let until = after(since, STARTING_GRACE);
         if self.situation.now < until {
             self.hold(Reason::Starting { starting, until });
         } else {
-            let serving = self.wanted.min(self.situation.capacity.serving);
-            self.want(serving + starting, Reason::KeepsServing { serving, starting });
+            let serving = answer.min(self.wanted).min(self.situation.capacity.serving);
+            if serving + starting > self.wanted {
+                self.want(serving + starting, Reason::KeepsServing { serving, starting });
+            }
         }
     }
 

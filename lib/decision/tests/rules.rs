@@ -291,6 +291,16 @@ fn rate_limits_count_what_the_period_has_used() {
 }
 
 #[test]
+fn a_stuck_instance_does_not_use_up_a_rate_limit() {
+    let mut bench = Bench::new(1);
+    bench.capacity.starting = 1;
+    bench.policy.damping.limits =
+        vec![RateLimit { direction: Direction::In, amount: Amount::Count(1), period: secs(600) }];
+    bench.expect(0, &[says(Down(4))], 11, "starting");
+    bench.expect(900, &[says(Down(4))], 10, "rate_limited");
+}
+
+#[test]
 fn a_fallback_only_raises_and_only_when_every_check_is_blind() {
     let mut bench = Bench::new(2);
     bench.policy.fallback = Some(Fallback { after: secs(100), count: 15 });
