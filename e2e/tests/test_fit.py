@@ -1,5 +1,7 @@
 """Scaling by what fits."""
 
+import pytest
+
 from rig.procs import throughout, until
 from rig.tidewright import check
 
@@ -14,6 +16,21 @@ def test_blocked_work_wakes_the_policy_and_gets_the_nodes_it_needs(stage):
     assert stage.group.desired == 3
     stage.nomad.run("second", 4, 400)
     assert stage.group.desired == 4
+
+
+@pytest.mark.parametrize("seen_in", ["stream", "list"])
+def test_a_blocked_canary_gets_one_node(stage, seen_in):
+    stage.pool(1, boot=2)
+    stage.pool_policy(REQUIRED, cooldown="1h")
+    if seen_in == "stream":
+        stage.agent().says("could be emptied")
+    update = {"MaxParallel": 1, "Canary": 1, "MinHealthyTime": 10**8}
+    stage.nomad.run("web", 1, 600, Update=update)
+    stage.nomad.submit("web", 1, 610, Update=update)
+    if seen_in == "list":
+        stage.agent()
+    until(lambda: len(stage.nomad.running("web")) == 2, "canary")
+    throughout(lambda: stage.group.desired == 2, "one node is enough")
 
 
 def test_a_thousand_allocations_that_can_never_fit_launch_nothing(stage):

@@ -276,10 +276,13 @@ def test_the_documented_acl_is_enough_and_a_blind_token_drains_nothing(stage):
     nomad.api("namespace/hidden", {"Name": "hidden"})
     nomad.run("secret", 2, 600, job={"Namespace": "hidden"})
     stage.gauge("want", 1)
-    stage.pool_policy(WANT, target={"node_purge": True, "node_selector_strategy": "empty"})
+    stage.pool_policy(
+        WANT, check("blocked_allocations"), target={"node_purge": True, "node_selector_strategy": "empty"}
+    )
     blind = nomad.token_for('namespace "default" { policy = "write" }\nnode { policy = "write" }')
     agent = stage.agent(nomad={"token": blind["SecretID"]})
     agent.says("cannot see allocations")
+    agent.says("that the Nomad token cannot read is not counted")
     assert not nomad.cordoned()
 
     enough = nomad.token_for((ROOT / "examples/nomad-acl.hcl").read_text())

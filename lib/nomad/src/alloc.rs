@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::Deserialize;
 
 use crate::{
-    Device, GroupId, JobId, JobKind, Resources,
+    Device, GroupId, Job, JobId, JobKind, Resources,
     node::{Amounts, RawDevice},
     or_default,
     resources::{self, Lifecycle, Network, Port},
@@ -18,7 +18,9 @@ pub enum ClientStatus {
     Running,
     #[serde(alias = "complete", alias = "failed", alias = "lost")]
     Ended,
-    /// Also `unknown`, and any status that is new to us: it may be running.
+    /// Its node is disconnected. It may be running, and Nomad replaces it.
+    Unknown,
+    /// Also any status that is new to us: it may be running.
     #[serde(other)]
     Pending,
 }
@@ -32,7 +34,10 @@ pub struct Alloc {
     pub group: Arc<GroupId>,
     /// The stream does not say; the cluster fills it in.
     pub kind: Option<JobKind>,
-    pub job_version: u64,
+    /// Only the list says.
+    pub job_version: Option<u64>,
+    /// When the scheduler last changed it. The list does not say.
+    pub planned_index: u64,
     pub status: ClientStatus,
     /// Whether Nomad has told it to stop.
     pub stopping: bool,
@@ -51,6 +56,13 @@ impl Alloc {
     /// Whether it runs, or will, and is meant to.
     pub fn is_wanted(&self) -> bool {
         !self.stopping && self.status != ClientStatus::Ended
+    }
+
+    /// Whether Nomad seeks no other in its place. An old version runs on while its canary or successor is blocked.
+    pub fn fills_a_place_of(&self, job: &Job) -> bool {
+        let is_current =
+            self.job_version.map_or(self.planned_index >= job.job_modify_index, |version| version >= job.version);
+        is_current && self.is_wanted() && self.status != ClientStatus::Unknown
     }
 
     /// Whether Nomad would start it elsewhere if its node were drained.
@@ -72,7 +84,8 @@ struct Raw {
     task_group: String,
     job_type: Option<JobKind>,
     job: Option<RawJob>,
-    job_version: u64,
+    job_version: Option<u64>,
+    alloc_modify_index: u64,
     client_status: ClientStatus,
     desired_status: String,
     modify_index: u64,
@@ -133,6 +146,7 @@ impl From<Raw> for Alloc {
             group: Arc::new(GroupId { job: JobId { namespace: raw.namespace, id: raw.job_id }, name: raw.task_group }),
             kind: raw.job_type.or(raw.job.and_then(|job| job.r#type)),
             job_version: raw.job_version,
+            planned_index: raw.alloc_modify_index,
             status: raw.client_status,
             stopping: raw.desired_status != "run",
             modify_index: raw.modify_index,

@@ -15,6 +15,8 @@ pub struct Cluster {
     by_job: HashMap<JobId, BTreeMap<Box<str>, Arc<Alloc>>>,
     blocked: BTreeMap<String, Blocked>,
     jobs: HashMap<JobId, Arc<Job>>,
+    /// The newest change in the last list of allocations.
+    listed: u64,
 }
 
 impl Cluster {
@@ -109,16 +111,22 @@ impl Cluster {
 
     /// Replaces the allocations and evaluations with fresh lists, and drops the jobs that are unused or outdated.
     pub(crate) fn relist(&mut self, allocs: Vec<Alloc>, blocked: Vec<Blocked>) {
-        let mut jobs = std::mem::take(&mut self.jobs);
-        *self = Self { nodes: std::mem::take(&mut self.nodes), ..Self::default() };
+        let (mut jobs, listed_before) = (std::mem::take(&mut self.jobs), self.listed);
+        let listed = allocs.iter().map(|alloc| alloc.modify_index).max().unwrap_or(0);
+        *self = Self { nodes: std::mem::take(&mut self.nodes), listed, ..Self::default() };
         allocs.into_iter().for_each(|alloc| self.put_alloc(alloc));
         blocked.into_iter().for_each(|evaluation| self.put_evaluation(evaluation));
         let waiting: HashMap<_, _> =
             self.blocked().map(|evaluation| (&evaluation.job, evaluation.job_modify_index)).collect();
         jobs.retain(|id, job| {
             let (newest, waiting) =
-                (self.allocs_of_job(id).map(|alloc| alloc.job_version).max(), waiting.get(id).copied());
-            newest.or(waiting).is_some() && newest <= Some(job.version) && waiting <= Some(job.job_modify_index)
+                (self.allocs_of_job(id).filter_map(|alloc| alloc.job_version).max(), waiting.get(id).copied());
+            // A job that is purged and run again starts its versions anew, but keeps no allocation.
+            let has_lasted =
+                self.allocs_of_job(id).any(|alloc| alloc.is_wanted() && alloc.modify_index <= listed_before);
+            (has_lasted || (newest.is_none() && waiting.is_some()))
+                && newest <= Some(job.version)
+                && waiting <= Some(job.job_modify_index)
         });
         self.jobs = jobs;
     }
@@ -148,5 +156,18 @@ mod tests {
         assert_eq!(seen(&cluster), [(ClientStatus::Running, Some(JobKind::Batch))]);
         cluster.put_alloc(alloc(8, ClientStatus::Ended, None));
         assert_eq!((seen(&cluster), cluster.allocs_of_job(&JobId::default()).count()), (vec![], 0));
+    }
+
+    #[test]
+    fn a_job_is_read_again_if_it_has_a_new_version_or_may_have_been_purged() {
+        let is_kept = |modify_index, version| {
+            let mut cluster = Cluster::default();
+            let alloc = |modify_index, version| Alloc { modify_index, job_version: Some(version), ..Alloc::default() };
+            cluster.relist(vec![alloc(5, 0)], vec![]);
+            cluster.put_job(Job::default());
+            cluster.relist(vec![alloc(modify_index, version)], vec![]);
+            cluster.job(&JobId::default()).is_some()
+        };
+        assert_eq!([is_kept(5, 0), is_kept(9, 0), is_kept(5, 1)], [true, false, false]);
     }
 }

@@ -35,7 +35,7 @@ struct NomadApm {
     pools: View,
     groups: View,
     planners: Arc<Mutex<HashMap<Pool, Planner>>>,
-    sighted: tokio::sync::Mutex<Option<Instant>>,
+    sighted: tokio::sync::Mutex<Option<(Instant, bool)>>,
 }
 
 impl Plugin for NomadApm {
@@ -60,18 +60,18 @@ impl Plugin for NomadApm {
 }
 
 impl NomadApm {
-    /// To a token that cannot read allocations, every pool is 0% full.
-    async fn check_sight(&self) -> Result<()> {
+    /// Whether the token sees every namespace. To one that cannot read allocations, every pool is 0% full.
+    async fn check_sight(&self) -> Result<bool> {
         let mut sighted = self.sighted.lock().await;
-        if sighted.is_none_or(|at| at.elapsed() > SIGHT_LASTS) {
-            if let Sight::Blind(namespace) = self.pools.client().sight().await? {
-                return Err(Error::failed(format!(
-                    "the Nomad token cannot see allocations in the namespace {namespace}; grant read-job on namespace \"*\""
-                )));
-            }
-            *sighted = Some(Instant::now());
+        if let Some((_, sees_all)) = sighted.filter(|(at, _)| at.elapsed() <= SIGHT_LASTS) {
+            return Ok(sees_all);
         }
-        Ok(())
+        match self.pools.client().sight().await? {
+            Sight::Blind(namespace) => Err(Error::failed(format!(
+                "the Nomad token cannot see allocations in the namespace {namespace}; grant read-job on namespace \"*\""
+            ))),
+            sight => Ok(sighted.insert((Instant::now(), matches!(sight, Sight::Everything))).1),
+        }
     }
 
     async fn plan<T>(&self, pool: &Pool, load_jobs: bool, look: impl FnOnce(&Cluster, &mut Planner) -> T) -> Result<T> {
@@ -80,7 +80,11 @@ impl NomadApm {
             self.pools.load_jobs(self.pools.read(|cluster| fit::missing_jobs(pool, cluster)).await?).await?;
         }
         let planned = self.pools.read(|cluster| {
-            look(cluster, self.planners.lock().unwrap_or_else(PoisonError::into_inner).entry(pool.clone()).or_default())
+            let mut planners = self.planners.lock().unwrap_or_else(PoisonError::into_inner);
+            look(
+                cluster,
+                planners.entry(pool.clone()).or_insert_with(|| Planner::new(std::env::var("NOMAD_ALLOC_ID").ok())),
+            )
         });
         Ok(planned.await?)
     }
@@ -102,10 +106,15 @@ impl Apm for NomadApm {
             }
             Query::Pool(metric, pool) => {
                 let uses_the_model = !matches!(metric, PoolMetric::Allocated(_));
-                self.plan(&pool, uses_the_model, |cluster, planner| {
-                    pools::measure(metric, &pool, cluster, planner, Timestamp::now())
-                })
-                .await??
+                let (value, mut notes) = self
+                    .plan(&pool, uses_the_model, |cluster, planner| {
+                        pools::measure(metric, &pool, cluster, planner, Timestamp::now())
+                    })
+                    .await??;
+                if !self.check_sight().await? {
+                    notes.push("work in namespaces that the Nomad token cannot read is not counted".into());
+                }
+                (value, notes)
             }
         };
         Ok(vec![Series { points: vec![Point { time: Timestamp::now(), value }], notes }])

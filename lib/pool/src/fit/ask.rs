@@ -250,11 +250,11 @@ pub fn blocked_groups(cluster: &Cluster) -> Vec<(GroupId, u32)> {
         let job = cluster
             .job(&evaluation.job)
             .filter(|job| !job.stop && matches!(job.kind, JobKind::Service | JobKind::Batch));
-        for (group, unplaced) in
-            evaluation.groups.iter().filter_map(|(name, unplaced)| Some((job?.group(name)?, *unplaced)))
+        for (job, group, unplaced) in
+            evaluation.groups.iter().filter_map(|(name, unplaced)| Some((job?, job?.group(name)?, *unplaced)))
         {
             let id = GroupId { job: evaluation.job.clone(), name: group.name.clone() };
-            let live = cluster.allocs_of(&id).filter(|alloc| alloc.is_wanted()).count() as u32;
+            let live = cluster.allocs_of(&id).filter(|alloc| alloc.fills_a_place_of(job)).count() as u32;
             let short = unplaced.min(group.count.saturating_sub(live));
             waiting.entry(id).and_modify(|known: &mut u32| *known = short.max(*known)).or_insert(short);
         }

@@ -55,6 +55,7 @@ struct Trial {
     /// The number of serving nodes, and the highest create index among them, when it began.
     pool: (usize, u64),
     arrived: Option<Timestamp>,
+    failed: bool,
 }
 
 /// One pool's memory: the last shapes that it had, and what it has tried.
@@ -63,6 +64,7 @@ pub struct Planner {
     /// Newest first.
     shapes: Vec<Shape>,
     trials: HashMap<GroupId, Trial>,
+    own_alloc: Option<String>,
 }
 
 enum Prospect {
@@ -72,13 +74,18 @@ enum Prospect {
 }
 
 impl Planner {
+    /// `own_alloc` is the agent's allocation. No target takes its node, so to count that as spare would cost another.
+    pub fn new(own_alloc: Option<String>) -> Self {
+        Self { own_alloc, ..Self::default() }
+    }
+
     /// The serving nodes plus those that blocked work needs; with no such work, less those that could be emptied.
     pub fn required_nodes(&mut self, pool: &Pool, cluster: &Cluster, now: Timestamp) -> (u32, Vec<String>) {
         let Demand { serving, blocked, new_nodes, mut notes, .. } = self.demand(pool, cluster, now);
         if blocked > 0 {
             return (serving + new_nodes, notes);
         }
-        let (spare, obstacle) = spare_nodes(pool, cluster);
+        let (spare, obstacle) = spare_nodes(pool, cluster, self.own_alloc.as_deref());
         notes.insert(0, format!("{spare} of {serving} serving nodes could be emptied"));
         notes.extend(obstacle);
         (serving - spare, notes)
@@ -98,22 +105,25 @@ impl Planner {
 
         for (ask, count) in blocked.iter().filter_map(|(id, count)| Some((Ask::new(id, cluster)?, *count))) {
             let waiting = format!("{count} of {} blocked", ask.id);
+            let live = cluster.allocs_of(ask.id).filter(|alloc| alloc.is_wanted()).count();
+            let work = (cluster.job(&ask.id.job).map_or(0, |job| job.job_modify_index), live);
+            let trial = old_trials.remove(ask.id).filter(|trial| trial.work.0 == work.0 && trial.work.1 >= live);
+            let failed = trial.filter(|trial| trial.failed);
+            trials.extend(failed.map(|trial| (ask.id.clone(), trial)));
             match self.prospect(pool, &ask) {
+                // Once the nodes that did not help are gone, an older kind is the newest again.
+                Prospect::Sure if failed.is_some() => {
+                    demand.notes.push(format!("{waiting}, and a new node did not help"))
+                }
                 Prospect::Sure => sure.push((ask, count)),
                 Prospect::None(why) => demand.notes.push(format!("{waiting}, and no new node could run it: {why}")),
                 Prospect::Doubtful(why) => {
-                    let live = cluster.allocs_of(ask.id).filter(|alloc| alloc.is_wanted()).count();
-                    let work = (cluster.job(&ask.id.job).map_or(0, |job| job.job_modify_index), live);
-                    let same_work = |trial: &Trial| trial.work.0 == work.0 && trial.work.1 >= live;
-                    let mut trial = old_trials.remove(ask.id).filter(same_work).unwrap_or(Trial {
-                        work,
-                        pool: pool_now,
-                        arrived: None,
-                    });
+                    let mut trial = trial.unwrap_or(Trial { work, pool: pool_now, arrived: None, failed: false });
                     if pool_now.0 > trial.pool.0 || pool_now.1 > trial.pool.1 {
                         trial.arrived.get_or_insert(now);
                     }
-                    if trial.arrived.is_some_and(|arrived| between(arrived, now) > TRIAL) {
+                    trial.failed = trial.arrived.is_some_and(|arrived| between(arrived, now) > TRIAL);
+                    if trial.failed {
                         demand.notes.push(format!("{waiting}, and a new node did not help: {why}"));
                     } else {
                         trial_nodes |= u32::from(trial.arrived.is_none());
@@ -237,7 +247,7 @@ impl Demand {
 }
 
 /// How many serving nodes could be emptied, cheapest first, and why the next could not.
-fn spare_nodes(pool: &Pool, cluster: &Cluster) -> (u32, Option<String>) {
+fn spare_nodes(pool: &Pool, cluster: &Cluster, own_alloc: Option<&str>) -> (u32, Option<String>) {
     let mut nodes: Vec<_> =
         pool.nodes(cluster).filter(|node| node.is_serving()).map(|node| (cost_to_move(cluster, node), node)).collect();
     nodes.sort_by_key(|(cost, _)| *cost);
@@ -246,6 +256,9 @@ fn spare_nodes(pool: &Pool, cluster: &Cluster) -> (u32, Option<String>) {
         for ([batch, ..], node) in nodes {
             let verdict = match batch {
                 0 if crate::select::is_protected(node) => Err("it is protected".into()),
+                0 if cluster.allocs_on(&node.id).any(|alloc| Some(&*alloc.id) == own_alloc) => {
+                    Err("the agent runs there".into())
+                }
                 0 => check.remove(&node.id),
                 _ => Err("batch work runs there".into()),
             };

@@ -62,8 +62,10 @@ impl<'a> DrainCheck<'a> {
     pub fn remove(&mut self, node: &str) -> Result<(), String> {
         let index = self.staying.iter().position(|room| room.node.id == node).ok_or("it is not serving")?;
         let (room, before) = (self.staying.swap_remove(index), self.moving.clone());
+        // It bears on what could have moved there, and on all that its own services compete with.
+        let competes = self.cluster.allocs_on(node).any(|alloc| alloc.must_move());
         for (id, moving) in &mut self.moving {
-            moving.ours |= self.asks.get(id).is_some_and(|ask| might_fit(ask, &room));
+            moving.ours |= competes || self.asks.get(id).is_some_and(|ask| might_fit(ask, &room));
         }
         for alloc in self.cluster.allocs_on(node).filter(|alloc| alloc.must_move()) {
             self.add(&alloc.group, 1, alloc.resources, Some(room.node)).ours = true;

@@ -1,0 +1,84 @@
+//! The placement model on small clusters in memory, over several steps.
+#![cfg(test)]
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tidewright_nomad::{Alloc, Blocked, Cluster, Group, GroupId, Job, JobId, JobKind, Node, Resources};
+use tidewright_pool::{
+    Pool,
+    fit::{DrainCheck, Planner},
+};
+
+fn pool() -> Pool {
+    Pool::from_config(&[("node_class", "work")].into()).unwrap()
+}
+
+fn memory(memory: u64) -> Resources {
+    Resources { memory, ..Resources::default() }
+}
+
+fn node(index: u64, size: u64) -> Node {
+    let (id, class, pool) = (index.to_string(), "work".into(), "default".into());
+    Node { id, class, pool, capacity: memory(size), create_index: index, ..Node::default() }
+}
+
+fn job(cluster: &mut Cluster, name: &str, kind: JobKind, size: u64) -> JobId {
+    let groups = vec![Group { name: "g".into(), count: 1, ask: memory(size), ..Group::default() }];
+    let job = Job { id: name.into(), kind, datacenters: vec!["*".into()], groups, ..Job::default() };
+    cluster.put_job(job.clone());
+    job.key()
+}
+
+/// A job with one allocation, whose ID is the job's name.
+fn run(cluster: &mut Cluster, name: &str, kind: JobKind, size: u64, node: &str) {
+    let group = Arc::new(GroupId { job: job(cluster, name, kind, size), name: "g".into() });
+    cluster.put_alloc(Alloc { id: name.into(), node: node.into(), group, resources: memory(size), ..Alloc::default() });
+}
+
+#[test]
+fn a_drain_may_not_take_the_only_place_of_work_that_is_already_moving() {
+    let verdict = |roomiest| {
+        let mut cluster = Cluster::default();
+        let draining = Node { draining: true, ineligible: true, ..node(0, 1000) };
+        [draining, node(1, roomiest), node(2, 600), node(3, 500)].into_iter().for_each(|node| cluster.put_node(node));
+        run(&mut cluster, "large", JobKind::Service, 900, "0");
+        run(&mut cluster, "small", JobKind::Service, 300, "3");
+        DrainCheck::with(&pool(), &cluster, |mut check| check.remove("3"))
+    };
+    assert_eq!(
+        verdict(1000),
+        Err("/large/g might find the nodes that stay filled by the other work that moves".into())
+    );
+    assert_eq!(verdict(1200), Ok(()));
+}
+
+#[test]
+fn the_agents_own_node_is_not_spare() {
+    let mut cluster = Cluster::default();
+    [node(0, 1000), node(1, 1000)].into_iter().for_each(|node| cluster.put_node(node));
+    run(&mut cluster, "agent", JobKind::Service, 100, "0");
+    run(&mut cluster, "report", JobKind::Batch, 100, "1");
+    let required =
+        |own: Option<&str>| Planner::new(own.map(Into::into)).required_nodes(&pool(), &cluster, Timestamp::now()).0;
+    assert_eq!((required(None), required(Some("agent"))), (1, 2));
+}
+
+#[test]
+fn a_failed_trial_is_remembered_once_its_nodes_are_gone() {
+    let (mut cluster, mut planner) = (Cluster::default(), Planner::default());
+    cluster.put_node(node(0, 1000));
+    run(&mut cluster, "resident", JobKind::Batch, 500, "0");
+    let job = job(&mut cluster, "large", JobKind::Service, 900);
+    cluster.put_evaluation(Blocked { job, groups: vec![("g".into(), 1)], ..Blocked::default() });
+    let mut new_nodes =
+        |cluster: &Cluster, second| planner.demand(&pool(), cluster, Timestamp::from_second(second).unwrap()).new_nodes;
+    // The group now launches smaller machines.
+    for index in 1..=2 {
+        assert_eq!(new_nodes(&cluster, 0), 1);
+        cluster.put_node(node(index, 600));
+    }
+    assert_eq!((new_nodes(&cluster, 10), new_nodes(&cluster, 50)), (0, 0));
+    cluster.retain_nodes(|node| node.id == "0");
+    assert_eq!(new_nodes(&cluster, 60), 0);
+}
