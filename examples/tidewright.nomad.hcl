@@ -24,6 +24,12 @@ variable "nomad_address" {
   default     = ""
 }
 
+variable "namespaces" {
+  description = "The namespaces whose jobs' policies it runs"
+  type        = list(string)
+  default     = ["*"]
+}
+
 variable "config" {
   description = "More of the agent's config, such as its apm and target blocks"
   default     = ""
@@ -72,17 +78,16 @@ job "tidewright" {
 
       config {
         command = var.command
-        args = [
+        args = concat([
           "agent",
           "-config=${NOMAD_SECRETS_DIR}/agent.hcl",
           "-config=${NOMAD_SECRETS_DIR}/token.hcl",
           "-policy-dir=${NOMAD_TASK_DIR}/policies",
           "-data-dir=${NOMAD_ALLOC_DIR}/data",
           "-nomad-address=${local.nomad_address}",
-          "-nomad-namespace=*",
           "-http-bind-address=${NOMAD_IP_http}",
           "-http-bind-port=${NOMAD_PORT_http}",
-        ]
+        ], formatlist("-nomad-namespace=%s", var.namespaces))
       }
 
       template {

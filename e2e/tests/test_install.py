@@ -47,6 +47,11 @@ def test_the_example_files_validate():
     assert (done.returncode, done.stdout) == (0, "Checked 4 policies: 0 errors, 0 warnings.\n")
 
 
+def test_a_missing_policy_directory_is_an_error_when_a_flag_names_it():
+    assert cli("validate", "-config", "examples/agent.hcl", cwd=ROOT).returncode == 0
+    assert cli("validate", "-config", "examples/agent.hcl", "-policy-dir", "nope", cwd=ROOT).returncode == 1
+
+
 def test_validate_reports_every_problem_and_knows_the_plugins_keys(stage):
     stage.write(
         """scaling "a" {

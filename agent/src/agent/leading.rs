@@ -151,8 +151,8 @@ impl Agent {
             return is_late
                 .then(|| "this is not in Nomad yet, so another agent that takes over would not know of it".into());
         }
-        let has_no_disk =
-            self.data_dir().is_none().then(|| "a restart ends this, since the agent has no data_dir".into());
+        let cause = if self.first.flag("dry_run") { "a dry run stores no pauses" } else { "the agent has no data_dir" };
+        let has_no_disk = self.data_dir().is_none().then(|| format!("a restart ends this, since {cause}"));
         self.save_error.locked().clone().or(has_no_disk)
     }
 }

@@ -41,7 +41,7 @@ pub async fn run(inputs: &Inputs, options: &Options, output: Output) -> Result<b
         Context { config: &config, knows_plugins: !inputs.paths.is_empty() && !problems.iter().any(Problem::is_error) };
     let mut paths = options.paths.clone();
     match config.policy_dir().filter(|_| paths.is_empty()) {
-        Some(dir) if dir.exists() => paths.push(dir),
+        Some(dir) if dir.exists() || inputs.has_flag("policy.dir") => paths.push(dir),
         Some(dir) => problems.push(Problem::warning(format!(
             "the policy directory {} does not exist here, so no policy was checked",
             dir.display()
@@ -187,7 +187,9 @@ async fn check_online(config: &Config, readings: &[Reading], problems: &mut Vec<
         for (code, reason) in decision.reason_codes.iter().zip(&decision.reasons) {
             match code.as_str() {
                 "status_failed" => problems.push(problem(syntax::Severity::Error, reason)),
-                "not_ready" | "warning" => problems.push(problem(syntax::Severity::Warning, reason)),
+                "not_ready" | "warning" => {
+                    problems.push(problem(syntax::Severity::Warning, reason.trim_start_matches("Warning: ")))
+                }
                 _ => {}
             }
         }

@@ -54,6 +54,10 @@ pub struct Inputs {
 pub struct Config(Layer);
 
 impl Inputs {
+    pub fn has_flag(&self, path: &str) -> bool {
+        self.flags.values.contains_key(path)
+    }
+
     /// The config is whole only if `report` got no error.
     pub fn load(&self, report: &Report) -> Config {
         let files = self.paths.iter().filter_map(|path| report.take(syntax::files_at(path))).flatten();

@@ -94,8 +94,7 @@ pub async fn explain(State(agent): Shared, asked: Result<Query<Asked>, QueryReje
             .await
             .ok_or("it has not been evaluated yet; try again".into()),
         Some(time) => {
-            let (spec, missing) =
-                (runner.spec(), format!("the history has no decision of it from {time:.0} or before"));
+            let (spec, missing) = (runner.spec(), format!("its history does not reach back to {time:.0}"));
             let run = agent.services.history.at(&spec.policy.id, time).await.ok_or(missing);
             run.map(|run| Explanation { since: Some(run.since), ..Explanation::bare(&spec, run.decision) })
         }

@@ -84,13 +84,15 @@ pub async fn run(inputs: &Inputs, options: &Options, output: Output) -> Result<(
         (Some(file), _) => load::Load::from_file(file, &options.timezone)?,
         (None, query) => {
             let range = Range { from: options.from, to: options.to };
-            load::Load::new(
-                host.process(Kind::Apm, &options.source)
-                    .await?
-                    .query(query.as_deref().unwrap_or_default(), range)
-                    .await?
-                    .points,
-            )?
+            let apm = host.process(Kind::Apm, &options.source).await?;
+            let points = apm.query(query.as_deref().unwrap_or_default(), range).await?.points;
+            if points.is_empty() {
+                return Err(Error::failed("the query gave no points between -from and -to"));
+            }
+            let load = load::Load::new(points)?;
+            // The series may be far shorter than the range.
+            eprintln!("Replaying {:.0} to {:.0}.", load.start(), load.end());
+            load
         }
     };
     if duration::after(load.start(), options.warm_up) >= load.end() {
