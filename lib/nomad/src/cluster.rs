@@ -5,13 +5,14 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Alloc, Blocked, ClientStatus, GroupId, Job, JobId, Node};
+use crate::{Alloc, Blocked, ClientStatus, GroupId, Job, JobId, Node, Resources};
 
 /// Nodes, the allocations that have not ended, blocked evaluations, and the jobs that have been loaded.
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
     nodes: BTreeMap<String, Arc<Node>>,
-    by_node: HashMap<Arc<str>, Vec<Arc<Alloc>>>,
+    /// With the sum of those that are wanted, so that a pool query need not visit each.
+    by_node: HashMap<Arc<str>, (Vec<Arc<Alloc>>, Resources)>,
     by_job: HashMap<JobId, BTreeMap<Box<str>, Arc<Alloc>>>,
     blocked: BTreeMap<String, Blocked>,
     jobs: HashMap<JobId, Arc<Job>>,
@@ -29,7 +30,12 @@ impl Cluster {
     }
 
     pub fn allocs_on(&self, node: &str) -> impl Iterator<Item = &Alloc> + Clone {
-        self.by_node.get(node).into_iter().flatten().map(AsRef::as_ref)
+        self.by_node.get(node).into_iter().flat_map(|(allocs, _)| allocs).map(AsRef::as_ref)
+    }
+
+    /// What the node's wanted allocations take.
+    pub fn wanted_on(&self, node: &str) -> Resources {
+        self.by_node.get(node).map(|(_, wanted)| *wanted).unwrap_or_default()
     }
 
     pub fn allocs_of_job<'a>(&'a self, job: &JobId) -> impl Iterator<Item = &'a Alloc> + Clone + use<'a> {
@@ -95,7 +101,7 @@ impl Cluster {
         }
         alloc.kind = self.job(&group.job).map(|job| job.kind).or(alloc.kind);
 
-        let (neighbours, siblings) =
+        let ((neighbours, wanted), siblings) =
             (self.by_node.entry(alloc.node.clone()).or_default(), self.by_job.entry(group.job.clone()).or_default());
         if siblings.remove(&alloc.id).is_some() {
             neighbours.retain(|other| other.id != alloc.id);
@@ -107,6 +113,7 @@ impl Cluster {
         } else if siblings.is_empty() {
             self.by_job.remove(&group.job);
         }
+        *wanted = neighbours.iter().filter(|alloc| alloc.is_wanted()).map(|alloc| alloc.resources).sum();
     }
 
     /// Replaces the allocations and evaluations with fresh lists, and drops the jobs that are unused or outdated.
@@ -156,6 +163,26 @@ mod tests {
         assert_eq!(seen(&cluster), [(ClientStatus::Running, Some(JobKind::Batch))]);
         cluster.put_alloc(alloc(8, ClientStatus::Ended, None));
         assert_eq!((seen(&cluster), cluster.allocs_of_job(&JobId::default()).count()), (vec![], 0));
+    }
+
+    #[test]
+    fn a_nodes_sum_leaves_out_what_stops_or_has_ended() {
+        let mut cluster = Cluster::default();
+        let mut put = |id: &str, cpu, stopping, status| {
+            let resources = Resources { cpu, ..Resources::default() };
+            cluster.put_alloc(Alloc {
+                id: id.into(),
+                node: "n".into(),
+                resources,
+                stopping,
+                status,
+                ..Alloc::default()
+            });
+            cluster.wanted_on("n").cpu
+        };
+        let (running, ended) = (ClientStatus::Running, ClientStatus::Ended);
+        assert_eq!([put("a", 1, false, running), put("b", 2, false, running), put("b", 4, false, running)], [1, 3, 5]);
+        assert_eq!([put("a", 1, true, running), put("b", 4, false, ended)], [4, 0]);
     }
 
     #[test]

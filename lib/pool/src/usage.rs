@@ -16,14 +16,14 @@ pub struct Usage {
 pub fn usage(pool: &Pool, cluster: &Cluster) -> Usage {
     let mut usage = Usage::default();
     for node in pool.nodes(cluster).filter(|node| node.status == NodeStatus::Ready) {
-        let serving = node.is_serving();
-        if serving {
+        if node.is_serving() {
             usage.serving += 1;
             usage.capacity = usage.capacity + node.capacity;
+            usage.allocated = usage.allocated + cluster.wanted_on(&node.id);
+        } else {
+            let moving = cluster.allocs_on(&node.id).filter(|alloc| alloc.must_move());
+            usage.allocated = usage.allocated + moving.map(|alloc| alloc.resources).sum();
         }
-        let counted =
-            cluster.allocs_on(&node.id).filter(|alloc| if serving { alloc.is_wanted() } else { alloc.must_move() });
-        usage.allocated = usage.allocated + counted.map(|alloc| alloc.resources).sum();
     }
     usage
 }
