@@ -96,8 +96,9 @@ def small(stage: Stage, _: int) -> Figures:
 def pool(stage: Stage, nodes: int) -> Figures:
     ghost_pool(stage, nodes)
     stage.pool_policy(*SHARES, low=nodes, high=nodes, evaluation_interval="10s")
-    agent = stage.agent()
-    figures = at_rest(stage, agent)
+    agent, start = stage.agent(), time.monotonic()
+    agent.says('"outcome": "hold"', seconds=180)
+    figures = {"first_decision_s": round(time.monotonic() - start)} | at_rest(stage, agent)
     # A policy with one check, so that the time is of one query, through gRPC.
     stage.pool_policy(SHARES[0], low=nodes, high=nodes, evaluation_interval="1s")
     time.sleep(25)
