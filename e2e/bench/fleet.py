@@ -68,18 +68,9 @@ def submit_many(count: int, submit: Callable[[int], None]) -> None:
         list(pool.map(submit, range(count)))
 
 
-def ghost_pool(stage: Stage, nodes: int) -> None:
+def busy_pool(stage: Stage, nodes: int) -> None:
     """A group of ghost nodes, each with four allocations."""
-    stage.nomad_options = {"heartbeat_grace": "24h"}
-    stage.pool(0, boot=10**6)
-    stage.group.extra = [f"i-{n:017x}" for n in range(nodes)]
-    ghosts.register(
-        stage.nomad,
-        [
-            ghosts.ghost(NodeClass="work", attributes={"unique.platform.aws.instance-id": it})
-            for it in stage.group.extra
-        ],
-    )
+    stage.ghost_pool(nodes)
     submit_many(nodes // 10, lambda n: stage.nomad.submit(f"job{n}", 40, 220, 220))
     until(lambda: ghosts.obey(stage.nomad)[0] == 0 and len(stage.nomad.running()) == nodes * 4, "placement", 600, 1)
 
@@ -94,7 +85,7 @@ def small(stage: Stage, _: int) -> Figures:
 
 
 def pool(stage: Stage, nodes: int) -> Figures:
-    ghost_pool(stage, nodes)
+    busy_pool(stage, nodes)
     stage.pool_policy(*SHARES, low=nodes, high=nodes, evaluation_interval="10s")
     agent, start = stage.agent(), time.monotonic()
     agent.says('"outcome": "hold"', seconds=180)
@@ -154,7 +145,7 @@ def policies(stage: Stage, count: int) -> Figures:
 
 def wake(stage: Stage, nodes: int) -> Figures:
     """From submitting a job that fits on no node, to the call that raises the group's desired capacity."""
-    ghost_pool(stage, nodes)
+    busy_pool(stage, nodes)
     stage.pool_policy(
         check("required_nodes", bypass_cooldown=True),
         low=nodes,

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from . import aws
+from . import aws, ghosts
 from .fleet import Fleet
 from .nomad import Nomad
 from .procs import LOOPBACK, until
@@ -73,6 +73,14 @@ class Stage(ExitStack):
         self.fleet = self.enter_context(closing(Fleet(self.nomad, self.group, **settings)))
         until(lambda: len(self.fleet.clients) == size, "first nodes", 90)
         self.fleet.boot = boot
+
+    def ghost_pool(self, size: int) -> None:
+        """A group whose instances are ghost nodes of the class `work`. Later ones never join."""
+        self.nomad_options = {"heartbeat_grace": "24h"}
+        self.pool(0, boot=10**6)
+        self.group.extra = [f"i-{n:017x}" for n in range(size)]
+        ids = [{"unique.platform.aws.instance-id": it} for it in self.group.extra]
+        ghosts.register(self.nomad, [ghosts.ghost(NodeClass="work", attributes=it) for it in ids])
 
     def occupy(self, seconds: int = 3600) -> None:
         """Batch work on every node, so that a drain must wait."""

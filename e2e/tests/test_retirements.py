@@ -6,7 +6,6 @@ import time
 
 import pytest
 
-from rig import ghosts
 from rig.aws import TERMINATE, UPDATE, refusal
 from rig.nomad import Client
 from rig.procs import ROOT, throughout, until
@@ -218,11 +217,7 @@ def test_an_instance_that_never_joins_is_replaced_only_on_request(stage):
 
 
 def test_slow_terminations_do_not_keep_a_scale_out_waiting(stage):
-    stage.nomad_options = {"heartbeat_grace": "1h"}
-    stage.pool(0, boot=3600)
-    stage.group.extra = [f"i-{n:017x}" for n in range(12)]
-    ids = [{"unique.platform.aws.instance-id": it} for it in stage.group.extra]
-    ghosts.register(stage.nomad, [ghosts.ghost(NodeClass="work", attributes=it) for it in ids])
+    stage.ghost_pool(12)
     tries = []
 
     def dawdle(asked, _):
