@@ -1,5 +1,6 @@
 """Several agents, and servers and processes that die, freeze and come back."""
 
+import json
 import os
 import signal
 import time
@@ -8,7 +9,7 @@ import pytest
 
 from rig.aws import refusal
 from rig.procs import throughout, until
-from rig.tidewright import block, check, follows
+from rig.tidewright import block, check, cli, follows
 
 HA = block("high_availability", enabled=True, lock_ttl="4s", lock_delay="1s")
 
@@ -166,11 +167,29 @@ def test_scaling_resumes_after_prometheus_freezes_or_dies_and_aws_throttles(stag
         server.kill()
     try:
         until(lambda: stage.group.desired == 2, "fallback")
+        # First, since a restarted Prometheus gives the old value until it has scraped, and that asks for a scale-in.
+        stage.group.fault = lambda *_: refusal("Throttling", "Rate exceeded")
+        agent.says("Throttling: Rate exceeded")
     finally:
         server.start()
-    stage.group.fault = lambda *_: refusal("Throttling", "Rate exceeded")
     stage.gauge("want", 3)
-    agent.says("Throttling: Rate exceeded")
     stage.group.fault = lambda *_: None
     until(lambda: stage.group.desired == 3, "recovery")
     assert not stage.group.terminated
+
+
+@pytest.mark.parametrize("command", ["agent", "plan"])
+def test_load_that_rises_while_the_target_is_slow_to_answer_is_seen(stage, command):
+    stage.pool(2)
+    stage.gauge("want", 1)
+    policy = stage.pool_policy(check("want"), evaluation_interval="1h", cooldown="1h")
+    stage.group.fault = lambda *_: time.sleep(1) or stage.gauge("want", 3)
+    if command == "agent":
+        agent = stage.agent()
+        decision = until(lambda: agent.api("history", policy="pool"), "decision")[0]["decision"]
+    else:
+        (stage.home / "agent.hcl").write_text(stage.config())
+        (decision,) = json.loads(
+            cli("plan", "-json", "-config", stage.home / "agent.hcl", policy, env=stage.env).stdout
+        )
+    assert (decision["outcome"], decision["desired"]) == ("scale_out", 3)

@@ -54,15 +54,16 @@ pub fn load_policies(paths: &[PathBuf], context: Context) -> Result<Vec<Spec>> {
 /// The decision of an agent that has just started, and the points that it went by.
 pub async fn evaluate(host: &Host, spec: &Spec, all: &[Spec]) -> (Decision, Vec<Vec<Point>>) {
     // The target is told that this is a dry run, in case it takes a `Status` call for a permit.
-    let (policy, now) = (&tidewright_decision::Policy { dry_run: true, ..spec.policy.clone() }, Timestamp::now());
-    let observer = Observer { host, telemetry: &Telemetry::default(), policy, now };
+    let policy = &tidewright_decision::Policy { dry_run: true, ..spec.policy.clone() };
+    let observer = Observer { host, telemetry: &Telemetry::default(), policy };
     let status = match observer.status().await {
         Ok(status) => status,
-        Err(reason) => return (Decision::without_count(policy, now, &reason), Vec::new()),
+        Err(reason) => return (Decision::without_count(policy, Timestamp::now(), &reason), Vec::new()),
     };
     let (capacity, mut target) = (status.capacity(), TargetMemory::default());
     let (findings, points) =
         observer.findings(capacity, &mut vec![LongWindow::default(); policy.checks.len()], &[]).await;
+    let now = Timestamp::now();
     target.saw_last_event(status.last_event, now);
     let sharing = all
         .iter()

@@ -20,19 +20,19 @@ use crate::{
     telemetry::Telemetry,
 };
 
+/// It keeps no time: any step may wait for seconds, and the next must not ask about the moment before that wait.
 pub struct Observer<'a> {
     pub host: &'a Host,
     pub telemetry: &'a Telemetry,
     pub policy: &'a Policy,
-    pub now: Timestamp,
 }
 
 impl Observer<'_> {
     /// The status of a ready target, or the reason that there is no count.
     pub async fn status(&self) -> Result<Status, Reason> {
-        let Self { host, policy, now, .. } = self;
-        if let Some(schedule) = policy.schedule.as_ref().filter(|_| !policy.is_on_schedule(*now)) {
-            return Err(Reason::OffSchedule { next: schedule.next_start(*now) });
+        let (Self { host, policy, .. }, now) = (self, Timestamp::now());
+        if let Some(schedule) = policy.schedule.as_ref().filter(|_| !policy.is_on_schedule(now)) {
+            return Err(Reason::OffSchedule { next: schedule.next_start(now) });
         }
         let call = async { host.process(Kind::Target, &policy.target.label).await?.status(policy, false).await };
         match self.timed("plugin.target.status.invoke_ms", "status", &policy.target.label, call).await {
@@ -49,8 +49,8 @@ impl Observer<'_> {
         windows: &mut [LongWindow],
         history: &ServingHistory,
     ) -> (Vec<Finding>, Vec<Vec<Point>>) {
-        let all = &self.policy.checks;
-        let is_due = |check: &Check| check.schedule.as_ref().is_none_or(|schedule| schedule.is_open(self.now));
+        let (all, now) = (&self.policy.checks, Timestamp::now());
+        let is_due = |check: &Check| check.schedule.as_ref().is_none_or(|schedule| schedule.is_open(now));
         // Checks with one query share one answer, so that an up rule and a down rule see the same points.
         let same = |a: &Check, b: &Check| {
             (&a.source, &a.query, a.window, a.offset) == (&b.source, &b.query, b.window, b.offset)
@@ -99,7 +99,8 @@ impl Observer<'_> {
     }
 
     async fn fetch(&self, check: &Check, window: &mut LongWindow) -> Result<Series> {
-        let (apm, to) = (self.host.process(Kind::Apm, &check.source).await?, before(self.now, check.offset));
+        let apm = self.host.process(Kind::Apm, &check.source).await?;
+        let to = before(Timestamp::now(), check.offset);
         let from = if let Window::Last(length) = check.window { before(to, length) } else { to };
         let composes = apm.description.as_ref().is_some_and(|description| description.ranges_compose);
         let Some(length) = LongWindow::length_of(check).filter(|_| composes) else {

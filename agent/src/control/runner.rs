@@ -180,16 +180,16 @@ impl Runner {
         turn: queue::Turn,
     ) -> Option<Timestamp> {
         let (services, policy, started) = (&control.services, &spec.policy, Instant::now());
-        let observer = Observer { host: &services.host, telemetry: &services.telemetry, policy, now: Timestamp::now() };
+        let observer = Observer { host: &services.host, telemetry: &services.telemetry, policy };
         let (mut decision, points) = match observer.status().await {
             Err(reason) => {
                 drop(turn);
                 self.state.locked().memory.saw_nothing();
-                (Decision::without_count(policy, observer.now, &reason), Vec::new())
+                (Decision::without_count(policy, Timestamp::now(), &reason), Vec::new())
             }
             Ok(status) => {
                 let capacity = status.capacity();
-                cache.saw(capacity.serving, observer.now);
+                cache.saw(capacity.serving, Timestamp::now());
                 let checking = observer.findings(capacity, &mut cache.windows, &cache.serving);
                 let (findings, points) = turn.end_with(checking).await;
                 let (now, pauses, mut target) = (Timestamp::now(), control.pauses(), self.target.locked());
