@@ -10,9 +10,9 @@ use crate::{Alloc, Blocked, ClientStatus, GroupId, Job, JobId, Node, Resources};
 /// Nodes, the allocations that have not ended, blocked evaluations, and the jobs that have been loaded.
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
-    nodes: BTreeMap<String, Arc<Node>>,
-    /// With the sum of those that are wanted, so that a pool query need not visit each.
-    by_node: HashMap<Arc<str>, (Vec<Arc<Alloc>>, Resources)>,
+    /// With the sum of its wanted allocations, so that a pool query need not look them up.
+    nodes: BTreeMap<String, (Arc<Node>, Resources)>,
+    by_node: HashMap<Arc<str>, Vec<Arc<Alloc>>>,
     by_job: HashMap<JobId, BTreeMap<Box<str>, Arc<Alloc>>>,
     blocked: BTreeMap<String, Blocked>,
     jobs: HashMap<JobId, Arc<Job>>,
@@ -20,22 +20,26 @@ pub struct Cluster {
     listed: u64,
 }
 
+fn load_of<'a>(allocs: impl Iterator<Item = &'a Arc<Alloc>>) -> Resources {
+    allocs.filter(|alloc| alloc.is_wanted()).map(|alloc| alloc.resources).sum()
+}
+
 impl Cluster {
     pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
-        self.nodes.values()
+        self.nodes.values().map(|(node, _)| node)
     }
 
     pub fn node(&self, id: &str) -> Option<&Arc<Node>> {
-        self.nodes.get(id)
+        self.nodes.get(id).map(|(node, _)| node)
     }
 
     pub fn allocs_on(&self, node: &str) -> impl Iterator<Item = &Alloc> + Clone {
-        self.by_node.get(node).into_iter().flat_map(|(allocs, _)| allocs).map(AsRef::as_ref)
+        self.by_node.get(node).into_iter().flatten().map(AsRef::as_ref)
     }
 
-    /// What the node's wanted allocations take.
-    pub fn wanted_on(&self, node: &str) -> Resources {
-        self.by_node.get(node).map(|(_, wanted)| *wanted).unwrap_or_default()
+    /// Each node, and what its wanted allocations take.
+    pub fn loads(&self) -> impl Iterator<Item = (&Node, Resources)> {
+        self.nodes.values().map(|(node, load)| (&**node, *load))
     }
 
     pub fn allocs_of_job<'a>(&'a self, job: &JobId) -> impl Iterator<Item = &'a Alloc> + Clone + use<'a> {
@@ -55,13 +59,14 @@ impl Cluster {
     }
 
     pub fn put_node(&mut self, node: Node) {
-        if self.nodes.get(&node.id).is_none_or(|known| known.modify_index <= node.modify_index) {
-            self.nodes.insert(node.id.clone(), Arc::new(node));
+        if self.node(&node.id).is_none_or(|known| known.modify_index <= node.modify_index) {
+            let load = load_of(self.by_node.get(node.id.as_str()).into_iter().flatten());
+            self.nodes.insert(node.id.clone(), (Arc::new(node), load));
         }
     }
 
     pub fn retain_nodes(&mut self, mut keep: impl FnMut(&Node) -> bool) {
-        self.nodes.retain(|_, node| keep(node));
+        self.nodes.retain(|_, (node, _)| keep(node));
     }
 
     pub fn put_job(&mut self, job: Job) {
@@ -101,8 +106,9 @@ impl Cluster {
         }
         alloc.kind = self.job(&group.job).map(|job| job.kind).or(alloc.kind);
 
-        let ((neighbours, wanted), siblings) =
-            (self.by_node.entry(alloc.node.clone()).or_default(), self.by_job.entry(group.job.clone()).or_default());
+        let node = alloc.node.clone();
+        let (neighbours, siblings) =
+            (self.by_node.entry(node.clone()).or_default(), self.by_job.entry(group.job.clone()).or_default());
         if siblings.remove(&alloc.id).is_some() {
             neighbours.retain(|other| other.id != alloc.id);
         }
@@ -113,7 +119,9 @@ impl Cluster {
         } else if siblings.is_empty() {
             self.by_job.remove(&group.job);
         }
-        *wanted = neighbours.iter().filter(|alloc| alloc.is_wanted()).map(|alloc| alloc.resources).sum();
+        if let Some((_, load)) = self.nodes.get_mut(&*node) {
+            *load = load_of(neighbours.iter());
+        }
     }
 
     /// Replaces the allocations and evaluations with fresh lists, and drops the jobs that are unused or outdated.
@@ -121,6 +129,7 @@ impl Cluster {
         let (mut jobs, listed_before) = (std::mem::take(&mut self.jobs), self.listed);
         let listed = allocs.iter().map(|alloc| alloc.modify_index).max().unwrap_or(0);
         *self = Self { nodes: std::mem::take(&mut self.nodes), listed, ..Self::default() };
+        self.nodes.values_mut().for_each(|(_, load)| *load = Resources::default());
         allocs.into_iter().for_each(|alloc| self.put_alloc(alloc));
         blocked.into_iter().for_each(|evaluation| self.put_evaluation(evaluation));
         let waiting: HashMap<_, _> =
@@ -167,7 +176,9 @@ mod tests {
 
     #[test]
     fn a_nodes_sum_leaves_out_what_stops_or_has_ended() {
-        let mut cluster = Cluster::default();
+        let (mut cluster, node) = (Cluster::default(), Node { id: "n".into(), ..Node::default() });
+        let load = |cluster: &Cluster| cluster.loads().map(|(_, load)| load.cpu).sum::<u64>();
+        cluster.put_node(node.clone());
         let mut put = |id: &str, cpu, stopping, status| {
             let resources = Resources { cpu, ..Resources::default() };
             cluster.put_alloc(Alloc {
@@ -178,11 +189,17 @@ mod tests {
                 status,
                 ..Alloc::default()
             });
-            cluster.wanted_on("n").cpu
+            load(&cluster)
         };
         let (running, ended) = (ClientStatus::Running, ClientStatus::Ended);
         assert_eq!([put("a", 1, false, running), put("b", 2, false, running), put("b", 4, false, running)], [1, 3, 5]);
-        assert_eq!([put("a", 1, true, running), put("b", 4, false, ended)], [4, 0]);
+        assert_eq!([put("a", 1, true, running), put("b", 4, false, ended), put("c", 8, false, running)], [4, 0, 8]);
+        // A node may be heard of after its allocations.
+        cluster.retain_nodes(|_| false);
+        cluster.put_node(node);
+        assert_eq!(load(&cluster), 8);
+        cluster.relist(vec![], vec![]);
+        assert_eq!(load(&cluster), 0);
     }
 
     #[test]

@@ -15,11 +15,11 @@ pub struct Usage {
 
 pub fn usage(pool: &Pool, cluster: &Cluster) -> Usage {
     let mut usage = Usage::default();
-    for node in pool.nodes(cluster).filter(|node| node.status == NodeStatus::Ready) {
+    for (node, load) in cluster.loads().filter(|(node, _)| node.status == NodeStatus::Ready && pool.has(node)) {
         if node.is_serving() {
             usage.serving += 1;
             usage.capacity = usage.capacity + node.capacity;
-            usage.allocated = usage.allocated + cluster.wanted_on(&node.id);
+            usage.allocated = usage.allocated + load;
         } else {
             let moving = cluster.allocs_on(&node.id).filter(|alloc| alloc.must_move());
             usage.allocated = usage.allocated + moving.map(|alloc| alloc.resources).sum();
