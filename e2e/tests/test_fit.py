@@ -2,6 +2,7 @@
 
 import pytest
 
+from rig.nomad import Client
 from rig.procs import throughout, until
 from rig.tidewright import check
 
@@ -58,6 +59,29 @@ def test_a_pool_wakes_from_zero_learns_and_goes_back(stage):
     throughout(lambda: stage.group.desired == 0, "it is not tried again")
     stage.nomad.run("batch", batch=3)
     until(lambda: len(stage.group.terminated) == 2 and stage.group.desired == 0, "return to zero")
+
+
+def test_a_static_node_in_the_pool_is_not_bought_again(stage):
+    stage.pool(0)
+    static = Client(stage.nomad, node_class="work", cpu_total_compute=4000)
+    stage.nomad.run("resident", 1, 3900, node=static.id)
+    stage.pool_policy(REQUIRED, low=0, evaluation_interval="1h")
+    assert stage.agent().says("count only as room")["desired"] == 0
+    stage.nomad.run("first", 1, 600)
+    stage.nomad.run("second", 2, 600)
+    throughout(lambda: stage.group.desired == 3, "there is a node for each allocation", 2)
+
+
+def test_a_node_with_scale_in_protection_costs_no_other_its_batch_work(stage):
+    stage.pool(2)
+    busy, idle = stage.fleet.nodes
+    stage.nomad.run("report", batch=3600, node=busy)
+    protection = {"InstanceIds": [stage.fleet.instance_of(idle)]}
+    stage.group.change("set_instance_protection", ProtectedFromScaleIn=True, **protection)
+    stage.pool_policy(REQUIRED, target={"scale_in_protection": True})
+    assert stage.agent().says("the target will not remove it")["desired"] == 2
+    stage.group.change("set_instance_protection", ProtectedFromScaleIn=False, **protection)
+    until(lambda: stage.fleet.nodes == [busy], "removal of the idle node")
 
 
 def test_no_node_is_drained_whose_services_would_not_fit(stage):

@@ -62,7 +62,7 @@ pub async fn evaluate(host: &Host, spec: &Spec, all: &[Spec]) -> (Decision, Vec<
     };
     let (capacity, mut target) = (status.capacity(), TargetMemory::default());
     let (findings, points) =
-        observer.findings(capacity, &mut vec![LongWindow::default(); policy.checks.len()], &[]).await;
+        observer.findings(&status, &mut vec![LongWindow::default(); policy.checks.len()], &[]).await;
     let now = Timestamp::now();
     target.saw_last_event(status.last_event, now);
     let sharing = all

@@ -267,7 +267,7 @@ async fn exercise(process: &Process, options: &CheckOptions, steps: &mut Steps) 
         (0..6).rev().map(|age| Point { time: before(now, Duration::from_secs(age * 10)), value: 50.0 }).collect();
     let call = async || match process.kind {
         Kind::Apm => process
-            .query(&check.query, Range { from: before(now, minute), to: now })
+            .query(&check.query, Range { from: before(now, minute), to: now }, &<_>::default())
             .await
             .map(|series| format!("{} points", series.points.len())),
         Kind::Strategy => process

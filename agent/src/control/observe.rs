@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
-use tidewright_decision::{Capacity, Check, Finding, Policy, Reason, Window, duration::before};
+use tidewright_decision::{Check, Finding, Policy, Reason, Window, duration::before};
 use tidewright_sdk::{
     Error, Point, Result,
     apm::{Range, Series},
-    target::Status,
+    target::{Reach, Status},
 };
 
 use super::{
@@ -45,11 +45,11 @@ impl Observer<'_> {
     /// For each check, its finding and the points that its strategy was given. `windows` has one entry for each.
     pub async fn findings(
         &self,
-        capacity: Capacity,
+        status: &Status,
         windows: &mut [LongWindow],
         history: &ServingHistory,
     ) -> (Vec<Finding>, Vec<Vec<Point>>) {
-        let (all, now) = (&self.policy.checks, Timestamp::now());
+        let (all, capacity, now) = (&self.policy.checks, status.capacity(), Timestamp::now());
         let is_due = |check: &Check| check.schedule.as_ref().is_none_or(|schedule| schedule.is_open(now));
         // Checks with one query share one answer, so that an up rule and a down rule see the same points.
         let same = |a: &Check, b: &Check| {
@@ -60,7 +60,8 @@ impl Observer<'_> {
             if asker(check) != Some(index) || check.query.is_empty() {
                 return Ok(Series::default());
             }
-            self.timed("plugin.apm.query.invoke_ms", "query", &check.source, self.fetch(check, window)).await
+            self.timed("plugin.apm.query.invoke_ms", "query", &check.source, self.fetch(check, &status.reach, window))
+                .await
         });
         let fetched = &join_all(fetches).await;
 
@@ -98,24 +99,25 @@ impl Observer<'_> {
         join_all(judged).await.into_iter().unzip()
     }
 
-    async fn fetch(&self, check: &Check, window: &mut LongWindow) -> Result<Series> {
+    async fn fetch(&self, check: &Check, reach: &Reach, window: &mut LongWindow) -> Result<Series> {
         let apm = self.host.process(Kind::Apm, &check.source).await?;
         let to = before(Timestamp::now(), check.offset);
         let from = if let Window::Last(length) = check.window { before(to, length) } else { to };
+        let query = |from, to| apm.query(&check.query, Range { from, to }, reach);
         let composes = apm.description.as_ref().is_some_and(|description| description.ranges_compose);
         let Some(length) = LongWindow::length_of(check).filter(|_| composes) else {
-            let series = apm.query(&check.query, Range { from, to }).await?;
+            let series = query(from, to).await?;
             return checks::ended(&series.points, to, composes).map_or(Ok(series), |why| Err(Error::Failed(why)));
         };
 
         let recent = before(to, FRESH);
-        let fresh = apm.query(&check.query, Range { from: recent, to }).await?;
+        let fresh = query(recent, to).await?;
         if fresh.points.is_empty() {
             return Ok(fresh);
         }
         let known_until = window.newest().unwrap_or(from).max(from);
         if known_until < recent {
-            window.extend(apm.query(&check.query, Range { from: known_until, to: recent }).await?.points, length);
+            window.extend(query(known_until, recent).await?.points, length);
         }
         window.extend(fresh.points, length);
         Ok(Series { points: window.points.clone(), notes: fresh.notes })

@@ -190,7 +190,7 @@ impl Runner {
             Ok(status) => {
                 let capacity = status.capacity();
                 cache.saw(capacity.serving, Timestamp::now());
-                let checking = observer.findings(capacity, &mut cache.windows, &cache.serving);
+                let checking = observer.findings(&status, &mut cache.windows, &cache.serving);
                 let (findings, points) = turn.end_with(checking).await;
                 let (now, pauses, mut target) = (Timestamp::now(), control.pauses(), self.target.locked());
                 target.memory.saw_last_event(status.last_event, now);

@@ -29,7 +29,7 @@ use tidewright_sdk::{
     causes, duration,
     log::scrub,
     strategy::Proposal,
-    target::{Action, Status},
+    target::{Action, Reach, Status},
     wire::{self, MESSAGE_LIMIT},
 };
 use tokio::time::Instant;
@@ -178,14 +178,15 @@ impl Process {
         self.lacks.operations.load(Relaxed)
     }
 
-    pub async fn query(&self, query: &str, range: Range) -> Result<Series> {
+    pub async fn query(&self, query: &str, range: Range, reach: &Reach) -> Result<Series> {
         let time_range = Some(TimeRange { from: Some(wire::time_to(range.from)), to: Some(wire::time_to(range.to)) });
-        let request = &QueryRequest { query: query.into(), time_range };
         let noted = |channel| async move {
-            NotesServiceClient::new(channel).max_decoding_message_size(MESSAGE_LIMIT).query(request.clone()).await
+            let request = ext::NotedQuery { query: query.into(), time_range, reach: reach.to_wire() };
+            NotesServiceClient::new(channel).max_decoding_message_size(MESSAGE_LIMIT).query(request).await
         };
         let plain = |channel| async move {
-            ApmPluginServiceClient::new(channel).max_decoding_message_size(MESSAGE_LIMIT).query(request.clone()).await
+            let request = QueryRequest { query: query.into(), time_range };
+            ApmPluginServiceClient::new(channel).max_decoding_message_size(MESSAGE_LIMIT).query(request).await
         };
         let (points, notes) = match self.optional(&self.lacks.notes, noted).await? {
             Some(reply) => (reply.points.unwrap_or_default(), reply.notes),

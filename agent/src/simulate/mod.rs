@@ -85,7 +85,7 @@ pub async fn run(inputs: &Inputs, options: &Options, output: Output) -> Result<(
         (None, query) => {
             let range = Range { from: options.from, to: options.to };
             let apm = host.process(Kind::Apm, &options.source).await?;
-            let points = apm.query(query.as_deref().unwrap_or_default(), range).await?.points;
+            let points = apm.query(query.as_deref().unwrap_or_default(), range, &<_>::default()).await?.points;
             if points.is_empty() {
                 return Err(Error::failed("the query gave no points between -from and -to"));
             }

@@ -1,12 +1,12 @@
 //! A census, as the status that the agent shows to people.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use tidewright_nomad::{Cluster, Node, NodeStatus};
 use tidewright_sdk::{
     duration::{self, between},
-    target::{self, Status},
+    target::{self, Reach, Status},
 };
 
 use crate::{
@@ -14,6 +14,7 @@ use crate::{
     census::{Census, Member, Role, Standing},
     mark::Mark,
     retirement::{Retirement, Stage},
+    select::machine_exemption,
 };
 
 /// The first three, and the number of the rest.
@@ -41,7 +42,21 @@ pub fn status(
         last_event: our_drains.filter_map(|node| drain_start(node)).chain(activities.last_event).max(),
         retirements: census.retirements.iter().map(retirement).collect(),
         warnings: warnings(census, activities, settings, memory, now),
+        reach: reach(census, cluster, settings),
         ..Status::default()
+    }
+}
+
+fn reach(census: &Census, cluster: &Cluster, settings: &Settings) -> Reach {
+    let serving = census.members.iter().filter(|member| member.standing == Standing::Serving);
+    let own: HashMap<&str, &Member> =
+        serving.filter_map(|member| Some((member.node.as_ref()?.id.as_str(), member))).collect();
+    let foreign = settings.pool.nodes(cluster).filter(|node| node.is_serving() && !own.contains_key(node.id.as_str()));
+    let kept = own.iter().filter(|(_, member)| machine_exemption(member, settings).is_some());
+    Reach {
+        group: census.group.id.clone(),
+        foreign: foreign.map(|node| node.id.clone()).collect(),
+        kept: kept.map(|(node, _)| (*node).into()).collect(),
     }
 }
 

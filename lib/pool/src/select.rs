@@ -135,13 +135,20 @@ fn exemption(
     let exemptions = [
         (wish.own_node == Some(&node.id), "the agent runs there"),
         (is_protected(node), "its node has the meta tidewright.protect"),
-        (member.instance.protected && settings.respect_protection, "it is protected from scale-in"),
-        (
-            member.instance.lifecycle != Lifecycle::InService || !member.instance.healthy,
-            "it is not healthy and in service",
-        ),
-        (member.shared, "it has two nodes"),
         (cluster.allocs_on(&node.id).any(|alloc| settings.selector.is_put_off_by(alloc)), "it is not empty"),
     ];
+    machine_exemption(member, settings).or_else(|| first(exemptions))
+}
+
+/// The exemptions that cannot be seen from Nomad alone.
+pub(crate) fn machine_exemption(Member { instance, shared, .. }: &Member, settings: &Settings) -> Option<&'static str> {
+    first([
+        (instance.protected && settings.respect_protection, "it is protected from scale-in"),
+        (instance.lifecycle != Lifecycle::InService || !instance.healthy, "it is not healthy and in service"),
+        (*shared, "it has two nodes"),
+    ])
+}
+
+fn first(exemptions: [(bool, &'static str); 3]) -> Option<&'static str> {
     exemptions.into_iter().find(|(applies, _)| *applies).map(|(_, why)| why)
 }

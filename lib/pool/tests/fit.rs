@@ -64,6 +64,42 @@ fn the_agents_own_node_is_not_spare() {
     assert_eq!((required(None), required(Some("agent"))), (1, 2));
 }
 
+fn required_within(cluster: &Cluster, foreign: &[&str], kept: &[&str]) -> u32 {
+    let mut planner = Planner::default();
+    planner.reach.foreign.extend(foreign.iter().map(ToString::to_string));
+    planner.reach.kept.extend(kept.iter().map(ToString::to_string));
+    planner.required_nodes(&pool(), cluster, Timestamp::now()).0
+}
+
+#[test]
+fn a_foreign_node_is_room_but_is_not_counted_spare_or_copied() {
+    let mut cluster = Cluster::default();
+    [node(0, 1000), node(1, 1000), node(2, 4000)].into_iter().for_each(|node| cluster.put_node(node));
+    run(&mut cluster, "a", JobKind::Service, 600, "0");
+    run(&mut cluster, "b", JobKind::Service, 600, "1");
+    // Both would fit on the foreign node, and the last one stays all the same.
+    assert_eq!(required_within(&cluster, &["2"], &[]), 1);
+    run(&mut cluster, "resident", JobKind::Batch, 4000, "2");
+    assert_eq!(required_within(&cluster, &["2"], &[]), 2);
+    for name in ["c", "d"] {
+        let job = job(&mut cluster, name, JobKind::Service, 600);
+        cluster.put_evaluation(Blocked { id: name.into(), job, groups: vec![("g".into(), 1)], ..Blocked::default() });
+    }
+    assert_eq!(required_within(&cluster, &["2"], &[]), 2 + 2);
+    assert_eq!(required_within(&cluster, &["0", "1"], &[]), 1 + 1);
+    // With no node of its own to go by, a group tries one.
+    assert_eq!(required_within(&cluster, &["0", "1", "2"], &[]), 1);
+}
+
+#[test]
+fn a_node_that_the_target_keeps_is_not_spare() {
+    let mut cluster = Cluster::default();
+    [node(0, 1000), node(1, 1000)].into_iter().for_each(|node| cluster.put_node(node));
+    run(&mut cluster, "report", JobKind::Batch, 100, "1");
+    assert_eq!([required_within(&cluster, &[], &[]), required_within(&cluster, &[], &["0"])], [1, 2]);
+    assert_eq!(required_within(&cluster, &["1"], &[]), 0);
+}
+
 #[test]
 fn a_failed_trial_is_remembered_once_its_nodes_are_gone() {
     let (mut cluster, mut planner) = (Cluster::default(), Planner::default());

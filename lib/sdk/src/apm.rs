@@ -25,6 +25,7 @@ use tonic::{Request, Response, Status, service::Routes};
 use crate::{
     Error, Plugin, Result,
     serve::{self, Reply, Served},
+    target::Reach,
     wire,
 };
 
@@ -66,6 +67,16 @@ pub trait Apm: Plugin {
     /// Every series that the query gives. A check needs exactly one.
     fn query(&self, query: &str, range: Range) -> impl Future<Output = Result<Vec<Series>>> + Send;
 
+    /// [`Self::query`], for an APM whose answer depends on which nodes the policy's target can change.
+    fn query_within(
+        &self,
+        query: &str,
+        range: Range,
+        _reach: Reach,
+    ) -> impl Future<Output = Result<Vec<Series>>> + Send {
+        self.query(query, range)
+    }
+
     /// Yields whenever the query's answer is worth reading before the next evaluation.
     fn watch(self: Arc<Self>, _query: String) -> BoxStream<'static, ()> {
         stream::empty().boxed()
@@ -81,10 +92,10 @@ pub fn serve<P: Apm>() -> ExitCode {
 }
 
 impl<P: Apm> Served<P> {
-    async fn one_series(&self, request: v1::QueryRequest) -> Result<Series, Status> {
+    async fn one_series(&self, request: ext::NotedQuery) -> Result<Series, Status> {
         let mut all = self
             .current()?
-            .query(&request.query, Range::from_wire(request.time_range))
+            .query_within(&request.query, Range::from_wire(request.time_range), Reach::from_wire(request.reach))
             .await
             .map_err(Error::into_status)?;
         match all.len() {
@@ -99,7 +110,8 @@ impl<P: Apm> Served<P> {
 #[tonic::async_trait]
 impl<P: Apm> ApmPluginService for Served<P> {
     async fn query(&self, request: Request<v1::QueryRequest>) -> Reply<v1::QueryResponse> {
-        Ok(Response::new(self.one_series(request.into_inner()).await?.to_wire()))
+        let v1::QueryRequest { query, time_range } = request.into_inner();
+        Ok(Response::new(self.one_series(ext::NotedQuery { query, time_range, reach: None }).await?.to_wire()))
     }
 
     async fn query_multiple(&self, request: Request<v1::QueryMultipleRequest>) -> Reply<v1::QueryMultipleResponse> {
@@ -115,7 +127,7 @@ impl<P: Apm> ApmPluginService for Served<P> {
 
 #[tonic::async_trait]
 impl<P: Apm> NotesService for Served<P> {
-    async fn query(&self, request: Request<v1::QueryRequest>) -> Reply<ext::NotedPoints> {
+    async fn query(&self, request: Request<ext::NotedQuery>) -> Reply<ext::NotedPoints> {
         let series = self.one_series(request.into_inner()).await?;
         Ok(Response::new(ext::NotedPoints { points: Some(series.to_wire()), notes: series.notes }))
     }

@@ -1,6 +1,6 @@
 //! Target plugins: report a count, and change it.
 
-use std::{process::ExitCode, sync::Arc};
+use std::{collections::BTreeSet, process::ExitCode, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -47,6 +47,32 @@ pub struct Member {
     pub why: String,
 }
 
+/// How much of its node pool a target can change. The agent hands it to the APMs of the policy's checks.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Reach {
+    /// Tells the targets of one pool apart.
+    pub group: String,
+    /// The IDs of nodes that take work and are not in the target's count.
+    pub foreign: BTreeSet<String>,
+    /// The IDs of nodes in its count that it will not remove.
+    pub kept: BTreeSet<String>,
+}
+
+impl Reach {
+    pub fn to_wire(&self) -> Option<ext::Reach> {
+        (*self != Self::default()).then(|| ext::Reach {
+            group: self.group.clone(),
+            foreign: self.foreign.iter().cloned().collect(),
+            kept: self.kept.iter().cloned().collect(),
+        })
+    }
+
+    pub(crate) fn from_wire(wire: Option<ext::Reach>) -> Self {
+        let ext::Reach { group, foreign, kept } = wire.unwrap_or_default();
+        Self { group, foreign: foreign.into_iter().collect(), kept: kept.into_iter().collect() }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Status {
     /// Why the target cannot be scaled now. While set, the counts are not read.
@@ -59,6 +85,7 @@ pub struct Status {
     pub retirements: Vec<Retirement>,
     pub warnings: Vec<String>,
     pub members: Vec<Member>,
+    pub reach: Reach,
 }
 
 impl Status {
@@ -85,7 +112,7 @@ impl Status {
 
     fn into_wire(self) -> ext::OperationsResponse {
         let status = Some(self.to_plain());
-        let Self { not_ready, serving, starting, leaving, retirements, warnings, members, .. } = self;
+        let Self { not_ready, serving, starting, leaving, retirements, warnings, members, reach, .. } = self;
         let retirement = |Retirement { node, instance, state, waiting_for, since, deadline }| ext::Retirement {
             node,
             instance,
@@ -108,6 +135,7 @@ impl Status {
             retirements,
             warnings,
             nodes,
+            reach: reach.to_wire(),
         }
     }
 
@@ -137,6 +165,7 @@ impl Status {
             retirements,
             warnings,
             nodes,
+            reach,
         } = wire;
         let plain = Self::from_plain(status.unwrap_or_default())?;
         if plain.not_ready.is_none() && serving.checked_add(starting) != Some(plain.serving) {
@@ -159,8 +188,8 @@ impl Status {
             .map(|ext::Node { node, instance, state, why }| Member { node, instance, state, why })
             .collect();
         let retirements = retirements.into_iter().map(retirement).collect();
-        let not_ready = plain.not_ready.map(|_| not_ready_because);
-        Ok(Self { not_ready, serving, starting, leaving, retirements, warnings, members, ..plain })
+        let (not_ready, reach) = (plain.not_ready.map(|_| not_ready_because), Reach::from_wire(reach));
+        Ok(Self { not_ready, serving, starting, leaving, retirements, warnings, members, reach, ..plain })
     }
 }
 

@@ -5,7 +5,7 @@ mod pools;
 mod query;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::{Arc, Mutex, PoisonError},
     time::{Duration, Instant},
 };
@@ -24,17 +24,21 @@ use tidewright_pool::{
 use tidewright_sdk::{
     Apm, Config, Description, Error, Key, KeyType, Plugin, Point, Result,
     apm::{self, Range, Series},
+    target::Reach,
 };
 
 /// Changes are gathered for this long before blocked work is looked at, so that a burst is one wake.
 const BATCH: Duration = Duration::from_millis(250);
 const SIGHT_LASTS: Duration = Duration::from_secs(180);
 
+type Planners = BTreeMap<String, Planner>;
+
 struct NomadApm {
     /// Two views, so that a token with no permission on nodes still serves task groups. Each starts on first use.
     pools: View,
     groups: View,
-    planners: Arc<Mutex<HashMap<Pool, Planner>>>,
+    /// For each group that is scaled within a pool.
+    planners: Arc<Mutex<HashMap<Pool, Planners>>>,
     sighted: tokio::sync::Mutex<Option<(Instant, bool)>>,
 }
 
@@ -74,44 +78,58 @@ impl NomadApm {
         }
     }
 
-    async fn plan<T>(&self, pool: &Pool, load_jobs: bool, look: impl FnOnce(&Cluster, &mut Planner) -> T) -> Result<T> {
-        self.check_sight().await?;
+    async fn plan<T>(
+        &self,
+        pool: &Pool,
+        load_jobs: bool,
+        look: impl FnOnce(&Cluster, &mut Planners) -> T,
+    ) -> Result<T> {
         if load_jobs {
             self.pools.load_jobs(self.pools.read(|cluster| fit::missing_jobs(pool, cluster)).await?).await?;
         }
         let planned = self.pools.read(|cluster| {
             let mut planners = self.planners.lock().unwrap_or_else(PoisonError::into_inner);
-            look(
-                cluster,
-                planners.entry(pool.clone()).or_insert_with(|| Planner::new(std::env::var("NOMAD_ALLOC_ID").ok())),
-            )
+            look(cluster, planners.entry(pool.clone()).or_default())
         });
         Ok(planned.await?)
     }
 
-    /// The nodes that blocked work calls for, and the number of its allocations. None while there is no such work.
-    async fn pressure(&self, pool: &Pool) -> Option<(u32, u32)> {
+    /// For each group that has been asked about and has blocked work: the nodes that it calls for, and its allocations.
+    async fn pressure(&self, pool: &Pool) -> Option<Vec<(u32, u32)>> {
         self.pools.read(|cluster| cluster.blocked().next().map(drop)).await.ok()??;
-        let demand =
-            self.plan(pool, true, |cluster, planner| planner.demand(pool, cluster, Timestamp::now())).await.ok()?;
-        (demand.blocked > 0).then_some((demand.serving + demand.new_nodes, demand.blocked))
+        self.check_sight().await.ok()?;
+        let pressure = self.plan(pool, true, |cluster, planners| {
+            let demands = planners.values_mut().map(|planner| planner.demand(pool, cluster, Timestamp::now()));
+            let pressing = demands.filter(|demand| demand.blocked > 0);
+            pressing.map(|demand| (demand.serving + demand.new_nodes, demand.blocked)).collect::<Vec<_>>()
+        });
+        pressure.await.ok().filter(|pressure| !pressure.is_empty())
     }
 }
 
 impl Apm for NomadApm {
-    async fn query(&self, query: &str, _: Range) -> Result<Vec<Series>> {
+    async fn query(&self, query: &str, range: Range) -> Result<Vec<Series>> {
+        self.query_within(query, range, Reach::default()).await
+    }
+
+    async fn query_within(&self, query: &str, _: Range, reach: Reach) -> Result<Vec<Series>> {
         let (value, notes) = match Query::parse(query)? {
             Query::Group(fold, metric, group) => {
                 (groups::measure(&self.groups, fold, metric, &group).await?, Vec::new())
             }
             Query::Pool(metric, pool) => {
-                let uses_the_model = !matches!(metric, PoolMetric::Allocated(_));
+                let (sees_all, uses_the_model) =
+                    (self.check_sight().await?, !matches!(metric, PoolMetric::Allocated(_)));
                 let (value, mut notes) = self
-                    .plan(&pool, uses_the_model, |cluster, planner| {
+                    .plan(&pool, uses_the_model, |cluster, planners| {
+                        let planner = planners
+                            .entry(reach.group.clone())
+                            .or_insert_with(|| Planner::new(std::env::var("NOMAD_ALLOC_ID").ok()));
+                        planner.reach = reach;
                         pools::measure(metric, &pool, cluster, planner, Timestamp::now())
                     })
                     .await??;
-                if !self.check_sight().await? {
+                if !sees_all {
                     notes.push("work in namespaces that the Nomad token cannot read is not counted".into());
                 }
                 (value, notes)

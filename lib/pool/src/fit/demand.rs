@@ -8,14 +8,17 @@ use std::{
 
 use jiff::Timestamp;
 use tidewright_nomad::{Alloc, Cluster, GroupId, Node, Resources};
-use tidewright_sdk::duration::between;
+use tidewright_sdk::{duration::between, target::Reach};
 
 use super::{
     ask::{Ask, Obstacle, blocked_groups},
     drain::DrainCheck,
     room::Room,
 };
-use crate::{Pool, select::cost_to_move};
+use crate::{
+    Pool,
+    select::{cost_to_move, is_protected},
+};
 
 const MOST_SHAPES: usize = 16;
 const MOST_NOTES: usize = 12;
@@ -25,6 +28,7 @@ const TRIAL: Duration = Duration::from_secs(30);
 /// What a pool's blocked work asks of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Demand {
+    /// Those of the target's own group.
     pub serving: u32,
     /// The blocked allocations that this pool could run, and what they would take.
     pub blocked: u32,
@@ -58,9 +62,11 @@ struct Trial {
     failed: bool,
 }
 
-/// One pool's memory: the last shapes that it had, and what it has tried.
+/// The memory of one group in a pool: the last shapes that it had, and what it has tried.
 #[derive(Default)]
 pub struct Planner {
+    /// Foreign nodes are room for work, and nothing else: not counted, not spare, and no likeness of a new node.
+    pub reach: Reach,
     /// Newest first.
     shapes: Vec<Shape>,
     trials: HashMap<GroupId, Trial>,
@@ -82,10 +88,14 @@ impl Planner {
     /// The serving nodes plus those that blocked work needs; with no such work, less those that could be emptied.
     pub fn required_nodes(&mut self, pool: &Pool, cluster: &Cluster, now: Timestamp) -> (u32, Vec<String>) {
         let Demand { serving, blocked, new_nodes, mut notes, .. } = self.demand(pool, cluster, now);
+        let foreign = pool.nodes(cluster).filter(|node| node.is_serving() && !self.owns(node)).count();
+        notes.extend(
+            (foreign > 0).then(|| format!("{foreign} nodes of the pool are not the target's, and count only as room")),
+        );
         if blocked > 0 {
             return (serving + new_nodes, notes);
         }
-        let (spare, obstacle) = spare_nodes(pool, cluster, self.own_alloc.as_deref());
+        let (spare, obstacle) = self.spare_nodes(pool, cluster);
         notes.insert(0, format!("{spare} of {serving} serving nodes could be emptied"));
         notes.extend(obstacle);
         (serving - spare, notes)
@@ -94,9 +104,10 @@ impl Planner {
     pub fn demand(&mut self, pool: &Pool, cluster: &Cluster, now: Timestamp) -> Demand {
         self.learn_shapes(pool, cluster);
         let serving: Vec<&Node> = pool.nodes(cluster).filter(|node| node.is_serving()).collect();
-        let pool_now = (serving.len(), serving.iter().map(|node| node.create_index).max().unwrap_or(0));
+        let own = || serving.iter().filter(|node| self.owns(node));
+        let pool_now = (own().count(), own().map(|node| node.create_index).max().unwrap_or(0));
         let mut demand = Demand {
-            serving: serving.len() as u32,
+            serving: pool_now.0 as u32,
             node_size: self.shapes.first().map(|shape| shape.node.capacity),
             ..Demand::default()
         };
@@ -146,9 +157,47 @@ impl Planner {
         demand
     }
 
+    /// How many serving nodes could be emptied, cheapest first, and why the next could not.
+    fn spare_nodes(&self, pool: &Pool, cluster: &Cluster) -> (u32, Option<String>) {
+        let own = pool.nodes(cluster).filter(|node| node.is_serving() && self.owns(node));
+        let mut nodes: Vec<_> = own.map(|node| (cost_to_move(cluster, node), node)).collect();
+        nodes.sort_by_key(|(cost, _)| *cost);
+        let all = nodes.len() as u32;
+        DrainCheck::with(pool, cluster, |mut check| {
+            let (mut spare, mut obstacle) = (0, None);
+            for ([batch, services, _], node) in nodes {
+                let verdict = match batch {
+                    0 if is_protected(node) => Err("it is protected".into()),
+                    0 if self.reach.kept.contains(&node.id) => Err("the target will not remove it".into()),
+                    0 if cluster.allocs_on(&node.id).any(|alloc| Some(&*alloc.id) == self.own_alloc.as_deref()) => {
+                        Err("the agent runs there".into())
+                    }
+                    // No target checks a move to zero, so two groups could each leave their services to the other.
+                    0 if services > 0 && spare + 1 == all => Err("it is the last one, and runs services".into()),
+                    0 => check.remove(&node.id),
+                    _ => Err("batch work runs there".into()),
+                };
+                match verdict {
+                    Ok(()) => spare += 1,
+                    Err(why) => drop(obstacle.get_or_insert_with(|| format!("{} stays: {why}", node.name))),
+                }
+                if check.is_exhausted() {
+                    break;
+                }
+            }
+            (spare, obstacle)
+        })
+    }
+
+    fn owns(&self, node: &Node) -> bool {
+        !self.reach.foreign.contains(&node.id)
+    }
+
     fn learn_shapes(&mut self, pool: &Pool, cluster: &Cluster) {
-        let any_serving = pool.nodes(cluster).any(Node::is_serving);
-        if !any_serving && !self.shapes.is_empty() {
+        let own = || pool.nodes(cluster).filter(|node| self.owns(node));
+        let any_serving = own().any(Node::is_serving);
+        // Only serving nodes are named as foreign, so in a shared pool one that is down could be anyone's.
+        if !any_serving && (!self.shapes.is_empty() || !self.reach.foreign.is_empty()) {
             return;
         }
         let system_of = |node: &Node| -> Vec<&Alloc> {
@@ -156,7 +205,7 @@ impl Planner {
         };
         // For each kind of node: the newest's index, and the one with most system jobs, since a new one has none yet.
         let mut kinds: BTreeMap<_, (u64, usize, &Node)> = BTreeMap::new();
-        for node in pool.nodes(cluster).filter(|node| node.is_serving() || !any_serving) {
+        for node in own().filter(|node| node.is_serving() || !any_serving) {
             let system = system_of(node).len();
             let kind = kinds
                 .entry((&node.computed_class, node.capacity.cpu, node.capacity.memory))
@@ -244,32 +293,4 @@ impl Demand {
         self.new_nodes = (rooms.len() - real) as u32;
         self.notes.insert(0, format!("{} blocked allocations need {} new nodes", self.blocked, self.new_nodes));
     }
-}
-
-/// How many serving nodes could be emptied, cheapest first, and why the next could not.
-fn spare_nodes(pool: &Pool, cluster: &Cluster, own_alloc: Option<&str>) -> (u32, Option<String>) {
-    let mut nodes: Vec<_> =
-        pool.nodes(cluster).filter(|node| node.is_serving()).map(|node| (cost_to_move(cluster, node), node)).collect();
-    nodes.sort_by_key(|(cost, _)| *cost);
-    DrainCheck::with(pool, cluster, |mut check| {
-        let (mut spare, mut obstacle) = (0, None);
-        for ([batch, ..], node) in nodes {
-            let verdict = match batch {
-                0 if crate::select::is_protected(node) => Err("it is protected".into()),
-                0 if cluster.allocs_on(&node.id).any(|alloc| Some(&*alloc.id) == own_alloc) => {
-                    Err("the agent runs there".into())
-                }
-                0 => check.remove(&node.id),
-                _ => Err("batch work runs there".into()),
-            };
-            match verdict {
-                Ok(()) => spare += 1,
-                Err(why) => drop(obstacle.get_or_insert_with(|| format!("{} stays: {why}", node.name))),
-            }
-            if check.is_exhausted() {
-                break;
-            }
-        }
-        (spare, obstacle)
-    })
 }
