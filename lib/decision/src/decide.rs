@@ -55,6 +55,7 @@ pub fn decide(situation: &Situation, memory: &mut Memory) -> Decision {
         wanted: count,
         deciding: None,
         failed: false,
+        steps: Vec::new(),
         decision: Decision::empty(policy, now),
     };
     remember(situation, &votes, memory);
@@ -96,6 +97,8 @@ struct Draft<'a> {
     wanted: u32,
     deciding: Option<usize>,
     failed: bool,
+    /// Why `wanted` was set, each time.
+    steps: Vec<Reason>,
     decision: Decision,
 }
 
@@ -107,7 +110,7 @@ impl Draft<'_> {
     fn want(&mut self, count: u32, reason: Reason) {
         self.wanted = count;
         self.failed |= reason.is_error();
-        self.decision.lead_with(&reason);
+        self.steps.push(reason);
     }
 
     fn hold(&mut self, reason: Reason) {
@@ -270,6 +273,11 @@ impl Draft<'_> {
 
     fn finish(mut self, votes: &[Vote]) -> Decision {
         let Situation { policy, now, capacity, findings, .. } = *self.situation;
+        // A limit or the fallback may have overruled a hold.
+        let direction = self.direction();
+        for reason in self.steps.iter().filter(|reason| direction.is_none_or(|taken| !reason.rules_out(taken))) {
+            self.decision.lead_with(reason);
+        }
         if let Some(limits) = policy.scheduled_at(now) {
             let (name, min, max) = (limits.name.clone(), limits.bounds.min(), limits.bounds.max());
             self.decision.add(&Reason::ScheduledLimits { name, min, max });

@@ -181,6 +181,20 @@ impl Reason {
         }
     }
 
+    /// Whether it says that there is no scaling in this direction.
+    pub(crate) fn rules_out(&self, taken: Direction) -> bool {
+        match self {
+            Self::Steady { .. } | Self::CheckFailed { .. } | Self::NoCheckOnSchedule => true,
+            Self::Cooldown { direction, .. } => *direction == taken,
+            Self::AlreadyOrdered { .. } => taken == Direction::Out,
+            Self::OtherCheckHolds { .. }
+            | Self::NoData { .. }
+            | Self::RetiringCounted { .. }
+            | Self::WindowFilling { .. } => taken == Direction::In,
+            _ => false,
+        }
+    }
+
     /// Whether an evaluation that ends for this reason has failed.
     pub fn is_error(&self) -> bool {
         matches!(

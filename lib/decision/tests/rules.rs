@@ -153,6 +153,15 @@ fn limits_are_enforced_without_metrics_and_in_cooldown() {
 }
 
 #[test]
+fn a_hold_that_a_limit_overrules_is_not_given_as_a_reason() {
+    let mut bench = Bench::new(1);
+    bench.act(0, 25);
+    assert_eq!(bench.decide(1, &[says(Down(22))]).reason_codes, ["above_max", "wants"]);
+    bench.policy.damping.scale_in_stabilization = secs(600);
+    assert_eq!(bench.decide(2, &[says(Down(22))]).reason_codes, ["above_max", "wants"]);
+}
+
+#[test]
 fn policies_of_one_target_do_not_fight_over_limits() {
     let mut bench = Bench::new(1);
     bench.policy.bounds = Bounds::new(1, 5).unwrap();
@@ -393,6 +402,10 @@ proptest! {
         let decision = bench.decide(if late { 1000 } else { 10 }, &findings);
         let (count, desired) = (serving + starting, decision.desired.unwrap());
         prop_assert!(!decision.reasons.is_empty());
+        if let Some((direction, ..)) = decision.action() {
+            let denials = ["No change", "Not scaling:", &format!("Not scaling {}", direction.word())];
+            prop_assert!(!denials.iter().any(|denial| decision.reasons.concat().contains(denial)));
+        }
         prop_assert!(desired >= 1 && desired <= count.max(20));
         if desired < count {
             prop_assert!(starting == 0 || late);
