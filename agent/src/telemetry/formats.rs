@@ -118,12 +118,12 @@ impl Telemetry {
             let kind = if gauge.name.ends_with("_total") { "counter" } else { "gauge" };
             add(&self.full_name(gauge.name, true), kind, "", &self.gauge_labels(gauge), gauge.value);
         }
-        let is_fresh = |series: &&Series| {
+        let is_fresh = |series: &Series| {
             let idle =
                 i64::from(current_interval().saturating_sub(series.tallies[0].interval).saturating_sub(1)) * INTERVAL;
             self.retention.is_zero() || idle as u64 <= self.retention.as_secs()
         };
-        for series in self.series.locked().values().filter(is_fresh) {
+        for series in self.series.locked().values().filter(|series| is_fresh(series)) {
             let (name, labels) = (self.full_name(series.name, false), self.labels_of(series));
             if !series.is_timer {
                 add(&name, "counter", "", &labels, series.sum);
@@ -170,4 +170,17 @@ fn names_match_nomad_autoscaler_and_labels_stay_text() {
             .json(&gauges)
             .contains(r#""Gauges":[{"Name":"nomad-autoscaler.web-1.policy.total_num","Value":2.0,"Labels":{}}]"#)
     );
+}
+
+#[test]
+fn forgetting_a_policy_drops_its_series_and_no_others() {
+    let telemetry = Telemetry::default();
+    for labels in [[("policy_id", "gone")], [("policy_id", "live")], [("policy_source", "gone")]] {
+        telemetry.count("a", &labels);
+        telemetry.count("b", &[("stage", "query"), labels[0]]);
+    }
+    telemetry.forget("gone");
+    let text = telemetry.prometheus(&[]);
+    let left = [r#"policy_id="gone""#, r#"policy_id="live""#, "policy_source"].map(|label| text.matches(label).count());
+    assert_eq!(left, [0, 2, 2]);
 }

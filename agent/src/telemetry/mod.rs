@@ -4,7 +4,7 @@ mod formats;
 mod push;
 
 use std::{
-    collections::HashMap,
+    collections::BTreeMap,
     hash::{BuildHasher, RandomState},
     sync::Mutex,
     time::Duration,
@@ -53,8 +53,8 @@ struct Series {
 
 #[derive(Default)]
 pub struct Telemetry {
-    /// By the hash of name and labels, so that recording allocates nothing.
-    series: Mutex<HashMap<u64, Series>>,
+    /// By [`Self::key`].
+    series: Mutex<BTreeMap<(u64, u64), Box<Series>>>,
     hasher: RandomState,
     sinks: Vec<Sink>,
     /// What stands between the prefix and a gauge's name.
@@ -116,26 +116,38 @@ impl Telemetry {
 
     /// The worst [`Self::lateness`] of the last two intervals that had any evaluation, in milliseconds.
     pub fn worst_lateness(&self) -> f32 {
-        let no_labels: Labels = &[];
         self.series
             .locked()
-            .get(&self.hasher.hash_one((LATENESS, no_labels)))
+            .get(&self.key(LATENESS, &[]))
             .map_or(0.0, |series| series.tallies[0].max.max(series.tallies[1].max))
     }
 
     /// Drops the series of a policy that has stopped.
     pub fn forget(&self, policy_id: &str) {
-        self.series
-            .locked()
-            .retain(|_, series| !series.labels.iter().any(|(key, value)| *key == "policy_id" && **value == *policy_id));
+        let (policy, _) = self.key("", &[("policy_id", policy_id)]);
+        self.series.locked().extract_if((policy, 0)..=(policy, u64::MAX), |_, _| true).for_each(drop);
+    }
+
+    /// Hashes, so that recording allocates nothing. The first is of the policy, so that its series lie together.
+    fn key(&self, name: &str, labels: Labels) -> (u64, u64) {
+        let policy = labels.iter().find(|(key, _)| *key == "policy_id");
+        (self.hasher.hash_one(policy), self.hasher.hash_one((name, labels)))
     }
 
     fn record(&self, name: &'static str, labels: Labels, is_timer: bool, value: f32) {
         self.push(name, false, labels.iter().copied(), value.into(), if is_timer { "ms" } else { "c" });
         let mut all = self.series.locked();
-        let series = all.entry(self.hasher.hash_one((name, labels))).or_insert_with(|| {
+        let series = all.entry(self.key(name, labels)).or_insert_with(|| {
             let labels = labels.iter().map(|(key, value)| (*key, (*value).into())).collect();
-            Series { name, labels, is_timer, count: 0, sum: 0.0, tallies: <_>::default(), latest: <_>::default() }
+            Box::new(Series {
+                name,
+                labels,
+                is_timer,
+                count: 0,
+                sum: 0.0,
+                tallies: <_>::default(),
+                latest: <_>::default(),
+            })
         });
         series.latest[series.count as usize % QUANTILE_SAMPLES] = value;
         (series.count, series.sum) = (series.count + 1, series.sum + f64::from(value));
