@@ -151,8 +151,7 @@ impl Runner {
                 };
                 let start = *last_start.insert(Instant::now());
                 let retry_at = Box::pin(self.evaluate(&control, &spec, &mut cache, turn)).await;
-                // Keeping the beat keeps many policies spread out.
-                let beat = (due.min(start) + spec.policy.interval).max(Instant::now());
+                let beat = next_beat(due.min(start), spec.policy.interval, Instant::now());
                 let retry = retry_at.map(|at| Instant::now() + between(Timestamp::now(), at).max(SHORTEST_GAP));
                 let mut state = self.state.locked();
                 state.due = Some(if *state.spec == *spec {
@@ -250,4 +249,18 @@ impl Runner {
         control.services.webhook.tell(spec, previous.as_deref(), &decision);
         control.services.history.record(&spec.policy.id, decision);
     }
+}
+
+/// Beats that an evaluation overran are skipped. Policies that fell behind together then keep their own phases, and
+/// are not all due at once from then on.
+fn next_beat(last: Instant, interval: Duration, now: Instant) -> Instant {
+    let into_beat = now.saturating_duration_since(last).as_nanos().checked_rem(interval.as_nanos()).unwrap_or(0);
+    now + (interval - Duration::from_nanos_u128(into_beat))
+}
+
+#[test]
+fn a_late_policy_keeps_its_phase() {
+    let (last, seconds) = (Instant::now(), Duration::from_secs);
+    let next = |took| (next_beat(last, seconds(10), last + seconds(took)) - last).as_secs();
+    assert_eq!([0, 9, 10, 11, 47].map(next), [10, 10, 20, 20, 50]);
 }
