@@ -233,7 +233,7 @@ pub fn history(runs: &[Run]) -> Vec<String> {
         vec![
             format!("{:.0}", run.since),
             run.evaluations.to_string(),
-            run.decision.headline(),
+            run.decision.headline() + if run.decision.dry_run { " (dry run)" } else { "" },
             run.decision.reasons.first().cloned().unwrap_or_default(),
         ]
     };

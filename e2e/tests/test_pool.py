@@ -81,6 +81,7 @@ def test_a_dry_run_changes_nothing(stage, word):
     agent = stage.agent()
     until(lambda: agent.log.count("would scale in from 2 to 1") >= 2, "two rehearsals")
     assert stage.group.writes == [] and not stage.nomad.cordoned()
+    until(lambda: "holding at 2 (dry run)" in agent.cli("history", "pool"), "marked hold")
 
 
 @pytest.mark.parametrize(
