@@ -111,6 +111,12 @@ class Group:
         with self._lock:
             getattr(self.moto.scaling, method)(AutoScalingGroupName=self.name, **arguments)
 
+    def finish_terminations(self) -> None:
+        with self._lock:
+            now = time.time()
+            self.terminated = {instance: min(end, now) for instance, end in self.terminated.items()}
+            self._activities = [(what, start, min(end, now), failure) for what, start, end, failure in self._activities]
+
     def _terminating(self) -> set[str]:
         return {instance for instance, ends in self.terminated.items() if time.time() < ends}
 

@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from rig.procs import ROOT, Site, call, throughout, tool, until
+from rig.procs import ROOT, Site, call, tool, until
 from rig.tidewright import block, check, cli, follows
 
 WEB = "default/web/g"
@@ -46,16 +46,18 @@ def test_pauses_cooldowns_and_history_survive_a_restart(stage):
     assert "Scale-in of every policy is paused until resumed." in agent.cli("pause", "-all", "-direction", "in")
     stage.gauge("want", 3)
     agent.says("cooling down", WEB)
-    time.sleep(2.5)
+    until(lambda: b'"scale_out"' in (agent.home / "data/history.redb").read_bytes(), "write of the history")
+    time.sleep(1)
     agent.restart()
     assert agent.says("cooling down", WEB)["reason_codes"][-1] == "paused"
     assert "scaling out from 1 to 2" in agent.cli("history", WEB)
     assert json.loads(agent.cli("explain", "-json", "-at", action["since"], WEB))["desired"] == 2
 
+    ends = time.time() + 4
     agent.cli("pause", "-for", "4s", WEB)
     stage.nomad.submit("web", 2, Scaling=follows("want"))
-    throughout(lambda: stage.nomad.count("web") == 2, "the pause holds", 2)
     until(lambda: stage.nomad.count("web") == 3, "end of the pause")
+    assert time.time() > ends
     assert agent.cli("resume", "-all") == "Nothing is paused.\n"
 
 

@@ -104,12 +104,13 @@ def test_an_old_mark_does_not_condemn_a_node_that_an_operator_cordons(stage):
 
 def test_a_slow_termination_is_reported_and_still_purged(stage):
     stage.pool(2)
-    stage.group.termination_takes = 10
+    stage.group.termination_takes = 3600
     agent, node = draining_one_of(stage, 2, node_purge=True, retry_attempts=2, retry_interval="1s")
     agent.says("retry_attempts ran out")
     stage.gauge("want", 2)
-    until(lambda: stage.group.desired == 2, "scale-out meanwhile", 6)
+    until(lambda: stage.group.desired == 2, "scale-out meanwhile")
     assert node in stage.nomad.nodes()
+    stage.group.finish_terminations()
     until(lambda: node not in stage.nomad.nodes(), "purge")
 
 

@@ -10,6 +10,11 @@ use tidewright_sdk::{Config, Result};
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let view = View::new(Client::new(&Config::default())?, Scope::Everything);
+    // A read waits only so long for the first list, and this cluster is large.
+    let mut changes = view.changes();
+    if view.read(|_| ()).await.is_err() {
+        changes.changed().await?;
+    }
     let mut answers = Vec::new();
     for question in serde_json::from_reader::<_, Vec<Value>>(std::io::stdin())? {
         let words =
