@@ -275,8 +275,14 @@ impl Draft<'_> {
         let Situation { policy, now, capacity, findings, .. } = *self.situation;
         // A limit or the fallback may have overruled a hold.
         let direction = self.direction();
-        for reason in self.steps.iter().filter(|reason| direction.is_none_or(|taken| !reason.rules_out(taken))) {
-            self.decision.lead_with(reason);
+        for reason in &self.steps {
+            match reason {
+                _ if direction.is_none_or(|taken| !reason.rules_out(taken)) => self.decision.lead_with(reason),
+                Reason::NoData { check, why } | Reason::CheckFailed { check, why } => {
+                    self.decision.add(&Reason::Warning { text: format!("{check} has no data: {why}") })
+                }
+                _ => {}
+            }
         }
         if let Some(limits) = policy.scheduled_at(now) {
             let (name, min, max) = (limits.name.clone(), limits.bounds.min(), limits.bounds.max());

@@ -159,6 +159,7 @@ fn a_hold_that_a_limit_overrules_is_not_given_as_a_reason() {
     assert_eq!(bench.decide(1, &[says(Down(22))]).reason_codes, ["above_max", "wants"]);
     bench.policy.damping.scale_in_stabilization = secs(600);
     assert_eq!(bench.decide(2, &[says(Down(22))]).reason_codes, ["above_max", "wants"]);
+    assert_eq!(bench.decide(3, &[no_data()]).reasons[1..], ["Warning: c0 has no data: no points."]);
 }
 
 #[test]
