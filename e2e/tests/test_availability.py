@@ -11,7 +11,7 @@ from rig.aws import refusal
 from rig.procs import throughout, until
 from rig.tidewright import block, check, cli, follows
 
-HA = block("high_availability", enabled=True, lock_ttl="4s", lock_delay="1s")
+HA = block("high_availability", enabled=True, lock_ttl="7s", lock_delay="1s")
 
 
 def leaders(agents):
@@ -97,13 +97,13 @@ def test_a_killed_or_frozen_plugin_is_replaced(stage, name):
     stage.gauge("want", 1)
     stage.nomad.submit("web", 0, Scaling=follows("want"))
     stage.pool_policy(check("want"), check("blocked_allocations"))
-    agent = stage.agent()
+    agent = stage.agent("", "-log-level", "debug")
     agent.says("other_check_holds")
     until(lambda: stage.nomad.count("web") == 1, "first scale-out")
-    killed = agent.plugins()[name]
-    os.kill(killed, signal.SIGKILL)
-    frozen = until(lambda: (pid := agent.plugins().get(name)) != killed and pid, "restart")
-    time.sleep(1)
+    starts = agent.log.count(f'started the plugin "{name}"')
+    os.kill(agent.plugins()[name], signal.SIGKILL)
+    until(lambda: agent.log.count(f'started the plugin "{name}"') > starts, "restart")
+    frozen = agent.plugins()[name]
     os.kill(frozen, signal.SIGSTOP)
     stage.gauge("want", 2)
     policy = "default/web/g" if name == "nomad-target" else "pool"
@@ -193,3 +193,15 @@ def test_load_that_rises_while_the_target_is_slow_to_answer_is_seen(stage, comma
             cli("plan", "-json", "-config", stage.home / "agent.hcl", policy, env=stage.env).stdout
         )
     assert (decision["outcome"], decision["desired"]) == ("scale_out", 3)
+
+
+def test_a_schedule_that_closes_while_the_target_is_slow_to_answer_holds(stage):
+    stage.pool(2)
+    stage.gauge("want", 1)
+    closes = int(time.time()) + 6
+    opened = time.gmtime(closes - 600)
+    window = block("schedule", start=f"{opened.tm_min} {opened.tm_hour} * * *", duration=f"{600 + opened.tm_sec}s")
+    stage.pool_policy(check("want"), window)
+    stage.group.fault = lambda *_: time.sleep(max(0, closes + 0.1 - time.time()))
+    stage.agent().says("Outside its schedule")
+    assert not stage.nomad.cordoned() and not stage.group.writes

@@ -131,6 +131,8 @@ impl Runner {
             .any(|pause| pause.direction == direction && pause.holds(&policy.name, Timestamp::now()))
         {
             return Err(Error::declined("the policy was paused while this was decided"));
+        } else if !policy.is_on_schedule(Timestamp::now()) {
+            return Err(Error::declined("the policy's schedule closed while this was decided"));
         }
         let until = control.permit().ok_or_else(|| Error::declined("this agent's lease has run out"))?;
         action.permit_until = (!policy.dry_run).then_some(until);
