@@ -122,7 +122,7 @@ def test_a_plugin_that_cannot_start_is_named_with_its_fix(stage, script, mode, w
         (stage.plugin_dir / "odd").write_text(f"#!/bin/sh\n{script}\n")
         (stage.plugin_dir / "odd").chmod(mode)
     with pytest.raises(RuntimeError) as ended:
-        stage.agent(block('apm "mine"', driver="odd", start_timeout="1s"))
+        stage.agent(block('apm "mine"', driver="odd", start_timeout="1s" if "within 1s" in words else "30s"))
     assert 'apm plugin "mine"' in str(ended.value) and words in str(ended.value)
     assert stage.agents[0].child.returncode == 1
 

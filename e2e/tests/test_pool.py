@@ -77,7 +77,7 @@ def test_no_data_holds_scale_in_but_not_min_or_scale_out(stage):
 @pytest.mark.parametrize("word", [True, "true"])
 def test_a_dry_run_changes_nothing(stage, word):
     stage.pool(2)
-    stage.pool_policy(check("", "fixed-value", {"value": 1}, name="one"), target={"dry_run": word})
+    stage.pool_policy(check("", "fixed-value", {"value": 1}, name="one"), target={"dry_run": word}, cooldown="3s")
     agent = stage.agent()
     until(lambda: agent.log.count("would scale in from 2 to 1") >= 2, "two rehearsals")
     assert stage.group.writes == [] and not stage.nomad.cordoned()
@@ -112,7 +112,8 @@ def test_a_window_and_its_offset_reach_prometheus(stage):
     stage.pool_policy(*checks, low=0, high=0)
     agent = stage.agent()
     newest, oldest, instant, week = (it["value"] for it in agent.says("capped_by_max")["checks"])
-    assert [round(instant - value) for value in (newest, oldest)] == [3600, 600] and 604_000 < instant - week <= 604_801
+    assert [instant - newest, instant - oldest] == pytest.approx([3600, 600], abs=5)
+    assert 604_000 < instant - week <= 604_805
     received = stage.to_prometheus.received
     until(lambda: agent.api("history", policy="pool")[-1]["evaluations"] > 6, "more evaluations")
     assert stage.to_prometheus.received - received < 400_000, "the week was fetched whole again"

@@ -74,7 +74,7 @@ def test_a_drain_ends_though_the_work_was_already_stopping(stage):
     """Nomad alone would never end it, nor stop the system job."""
     stage.pool(2)
     stage.nomad.submit("logs", job={"Type": "system"}, Migrate=None)
-    stage.nomad.run("web", 2, 800, ShutdownDelay=6 * 10**9)
+    stage.nomad.run("web", 2, 800, ShutdownDelay=12 * 10**9)
     stage.gauge("want", 2)
     stage.pool_policy(WANT, target={"node_drain_deadline": "0s"})
     agent = stage.agent()

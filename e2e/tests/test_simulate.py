@@ -10,11 +10,11 @@ from rig.tidewright import block, check, cli, plugin, scaling
 
 def test_the_simulator_and_a_live_agent_take_the_same_actions(stage, go_programs):
     # Seconds and demand. The Go target serves at once, so Prometheus divides by the count in its file.
-    trace = [(0, 140), (4, 400), (8, 700), (14, 200), (24, 200)]
+    trace = [(0, 140), (4, 400), (8, 700), (17, 200), (28, 200)]
     shutil.copy(go_programs / "file-target", stage.plugin_dir)
     count = stage.home / "count"
     count.write_text("2")
-    parts = [check("demand / serving", "target-value", {"target": 70}), block("scale_out_limit", count=5, period="6s")]
+    parts = [check("demand / serving", "target-value", {"target": 70}), block("scale_out_limit", count=5, period="8s")]
     policy = stage.write(
         scaling(
             "pool",
