@@ -1,5 +1,8 @@
 """Scaling by what fits."""
 
+import os
+import signal
+
 import pytest
 
 from rig.nomad import Client
@@ -12,9 +15,12 @@ REQUIRED = check("required_nodes", bypass_cooldown=True)
 def test_blocked_work_wakes_the_policy_and_gets_the_nodes_it_needs(stage):
     stage.pool(1, boot=2)
     stage.pool_policy(REQUIRED, evaluation_interval="1h", cooldown="1h")
-    stage.agent().says("could be emptied")
+    agent = stage.agent()
+    agent.says("could be emptied")
     stage.nomad.run("first", 3, 600)
     assert stage.group.desired == 3
+    agent.says("0 of 3 serving nodes could be emptied")
+    os.kill(agent.plugins()["nomad-apm"], signal.SIGKILL)
     stage.nomad.run("second", 4, 400)
     assert stage.group.desired == 4
 
@@ -57,8 +63,9 @@ def test_a_pool_wakes_from_zero_learns_and_goes_back(stage):
     stage.nomad.submit("huge", 1, 5000)
     until(lambda: stage.group.terminated, "trial node that comes and goes")
     throughout(lambda: stage.group.desired == 0, "it is not tried again")
-    stage.nomad.run("batch", batch=3)
+    stage.nomad.submit("batch", batch=3)
     until(lambda: len(stage.group.terminated) == 2 and stage.group.desired == 0, "return to zero")
+    assert [it["ClientStatus"] for it in stage.nomad.api("job/batch/allocations")] == ["complete"]
 
 
 def test_a_static_node_in_the_pool_is_not_bought_again(stage):
@@ -82,6 +89,26 @@ def test_a_node_with_scale_in_protection_costs_no_other_its_batch_work(stage):
     assert stage.agent().says("the target will not remove it")["desired"] == 2
     stage.group.change("set_instance_protection", ProtectedFromScaleIn=False, **protection)
     until(lambda: stage.fleet.nodes == [busy], "removal of the idle node")
+
+
+@pytest.mark.parametrize("asked_by", ["required_nodes", "fixed-value"])
+def test_the_replacement_of_a_dying_node_is_kept_for_its_services(stage, asked_by):
+    stage.pool(2)
+    stage.nomad.run("web", 2, 800)
+    # As during a lifecycle hook: AWS has begun to terminate it, and its node knows nothing of that.
+    dying = stage.fleet.instance_of(stage.fleet.nodes[0])
+    stage.group.terminated[dying] = float("inf")
+    stage.group.moto.scaling.terminate_instance_in_auto_scaling_group(
+        InstanceId=dying, ShouldDecrementDesiredCapacity=False
+    )
+    until(lambda: len(stage.fleet.nodes) == 3, "replacement")
+    if asked_by == "required_nodes":
+        stage.pool_policy(REQUIRED, target={"node_fit_check": False})
+        stage.agent().says("0 of 2 serving nodes could be emptied")
+    else:
+        stage.pool_policy(check("", "fixed-value", {"value": 1}, name="one"))
+        stage.agent().says("no node can go")
+    assert not stage.nomad.cordoned()
 
 
 def test_no_node_is_drained_whose_services_would_not_fit(stage):

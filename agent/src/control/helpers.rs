@@ -1,6 +1,10 @@
 //! What runs beside a policy's evaluations: its permit, its watches, and a look at its keys.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use futures_util::StreamExt;
 use jiff::Timestamp;
@@ -10,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Control, Runner};
 use crate::{
-    host::Kind,
+    host::{Kind, Process},
     policy::{Spec, lint},
     shared::{Locked, Task, task},
 };
@@ -76,9 +80,14 @@ pub async fn revoke_unless_continued(control: &Control, runner: &Runner, spec: &
 }
 
 async fn watch(control: &Control, runner: &Runner, source: &str, query: &str) {
-    let follow = async || -> Result<bool> {
+    let mut watched: Option<Weak<Process>> = None;
+    let mut follow = async || -> Result<bool> {
         let (apm, opened) = (control.services.host.process(Kind::Apm, source).await?, Instant::now());
         let Some(mut wakes) = apm.watch(query).await? else { return Ok(false) };
+        // A new process cannot say what changed while there was none, and has not been told the target's reach.
+        if watched.replace(Arc::downgrade(&apm)).is_some_and(|before| before.as_ptr() != Arc::as_ptr(&apm)) {
+            runner.wake();
+        }
         drop(apm);
         let mut woke = false;
         while let Some(wake) = wakes.next().await {

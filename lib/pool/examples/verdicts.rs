@@ -29,7 +29,7 @@ async fn main() -> Result<()> {
         view.load_jobs(jobs).await?;
         let answer = view.read(|cluster| {
             let room: Vec<_> = probes.iter().map(|probe| fit::has_room_for(probe, &pool, cluster)).collect();
-            let drains: Vec<_> = fit::DrainCheck::with(&pool, cluster, |mut check| words("drain").into_iter().map(|node| check.remove(node).err()).collect());
+            let drains: Vec<_> = fit::DrainCheck::with(&pool, cluster, &<_>::default(), |mut check| words("drain").into_iter().map(|node| check.remove(node).err()).collect());
             json!({ "room": room, "drain": drains, "new_nodes": fit::Planner::default().demand(&pool, cluster, jiff::Timestamp::now()).new_nodes })
         });
         answers.push(answer.await?);

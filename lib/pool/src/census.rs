@@ -1,6 +1,9 @@
 //! Joins a cloud group with Nomad's nodes: who serves, who is starting, who is leaving.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use tidewright_nomad::{Cluster, Node, NodeStatus};
@@ -83,6 +86,8 @@ pub struct Census {
     /// Desired places that have no instance yet.
     pub unfilled: u32,
     pub retirements: Vec<Retirement>,
+    /// Nodes that still take work, although their instances are terminating, set aside or gone.
+    pub doomed: BTreeSet<String>,
 }
 
 impl Census {
@@ -135,6 +140,14 @@ impl Census {
             let shared = nodes.iter().filter(|node| node.status != NodeStatus::Down).count() > 1;
             members.push(Member { instance: instance.clone(), node, standing, shared });
         }
+        let mut departed = std::mem::take(&mut memory.departed);
+        departed.extend(joined_before);
+        let serving_on = |instance: &str| nodes.get(instance).into_iter().flatten().filter(|node| node.is_serving());
+        departed.retain(|instance| !memory.joined.contains(instance) && serving_on(instance).next().is_some());
+        let going =
+            members.iter().filter(|member| !member.is_live()).map(|member| &member.instance.id).chain(&departed);
+        let doomed = going.flat_map(|instance| serving_on(instance)).map(|node| node.id.clone()).collect();
+        memory.departed = departed;
         // An instance that we terminated may still be listed, with the old desired capacity.
         let listed_live = group
             .instances
@@ -146,7 +159,7 @@ impl Census {
             .filter_map(|node| Retirement::of(node, cluster.allocs_on(&node.id), &group, &members, attribute))
             .collect();
         memory.group = Some(group.id.clone());
-        Self { group, members, unfilled, retirements }
+        Self { group, members, unfilled, retirements, doomed }
     }
 
     pub fn number(&self, role: Role) -> u32 {

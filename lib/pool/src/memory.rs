@@ -57,6 +57,8 @@ pub struct Memory {
     pub(crate) nodeless_since: HashMap<String, Timestamp>,
     /// The instances that have been seen with a node.
     pub(crate) joined: HashSet<String>,
+    /// Instances that have left the group, while their nodes still serve.
+    pub(crate) departed: HashSet<String>,
     /// By instance.
     pub(crate) attempts: HashMap<String, Attempts>,
     /// When to send each idle drain again, by node.

@@ -1,6 +1,6 @@
 //! A census, as the status that the agent shows to people.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use jiff::Timestamp;
 use tidewright_nomad::{Cluster, Node, NodeStatus};
@@ -48,15 +48,18 @@ pub fn status(
 }
 
 fn reach(census: &Census, cluster: &Cluster, settings: &Settings) -> Reach {
-    let serving = census.members.iter().filter(|member| member.standing == Standing::Serving);
-    let own: HashMap<&str, &Member> =
-        serving.filter_map(|member| Some((member.node.as_ref()?.id.as_str(), member))).collect();
-    let foreign = settings.pool.nodes(cluster).filter(|node| node.is_serving() && !own.contains_key(node.id.as_str()));
-    let kept = own.iter().filter(|(_, member)| machine_exemption(member, settings).is_some());
+    let with_nodes = || census.members.iter().filter_map(|member| Some((&member.node.as_ref()?.id, member)));
+    let own: HashSet<&String> = with_nodes().map(|(node, _)| node).chain(&census.doomed).collect();
+    let was_retired = |node| Mark::on(node).is_some_and(|mark| mark.group == census.group.id);
+    let foreign = settings.pool.nodes(cluster).filter(|node| !own.contains(&node.id) && !was_retired(node));
+    let kept = with_nodes()
+        .filter(|(_, member)| member.standing == Standing::Serving && machine_exemption(member, settings).is_some());
     Reach {
         group: census.group.id.clone(),
         foreign: foreign.map(|node| node.id.clone()).collect(),
-        kept: kept.map(|(node, _)| (*node).into()).collect(),
+        kept: kept.map(|(node, _)| node.clone()).collect(),
+        doomed: census.doomed.clone(),
+        unseen_from: cluster.nodes().map(|node| node.create_index).max().unwrap_or(0).saturating_add(1),
     }
 }
 

@@ -100,7 +100,7 @@ pub fn select(
         }
     }
     let mut chosen = Vec::new();
-    DrainCheck::with(&settings.pool, cluster, |mut check| {
+    DrainCheck::with(&settings.pool, cluster, &census.doomed, |mut check| {
         // Among equals: from the fullest zone, and then the newest.
         while chosen.len() < wish.nodes as usize
             && let Some(best) = (0..candidates.len()).min_by_key(|index| {

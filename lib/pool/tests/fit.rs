@@ -44,7 +44,7 @@ fn a_drain_may_not_take_the_only_place_of_work_that_is_already_moving() {
         [draining, node(1, roomiest), node(2, 600), node(3, 500)].into_iter().for_each(|node| cluster.put_node(node));
         run(&mut cluster, "large", JobKind::Service, 900, "0");
         run(&mut cluster, "small", JobKind::Service, 300, "3");
-        DrainCheck::with(&pool(), &cluster, |mut check| check.remove("3"))
+        DrainCheck::with(&pool(), &cluster, &<_>::default(), |mut check| check.remove("3"))
     };
     assert_eq!(
         verdict(1000),
@@ -98,6 +98,17 @@ fn a_node_that_the_target_keeps_is_not_spare() {
     run(&mut cluster, "report", JobKind::Batch, 100, "1");
     assert_eq!([required_within(&cluster, &[], &[]), required_within(&cluster, &[], &["0"])], [1, 2]);
     assert_eq!(required_within(&cluster, &["1"], &[]), 0);
+}
+
+#[test]
+fn a_group_at_zero_does_not_take_after_a_node_that_its_target_has_not_seen() {
+    let (mut cluster, mut planner) = (Cluster::default(), Planner::default());
+    let job = job(&mut cluster, "large", JobKind::Service, 900);
+    cluster.put_evaluation(Blocked { job, groups: vec![("g".into(), 1)], ..Blocked::default() });
+    cluster.put_node(node(1, 500));
+    planner.reach.unseen_from = 1;
+    let demand = planner.demand(&pool(), &cluster, Timestamp::UNIX_EPOCH);
+    assert_eq!((demand.serving, demand.node_size, demand.new_nodes), (0, None, 1));
 }
 
 #[test]

@@ -52,24 +52,36 @@ pub struct Member {
 pub struct Reach {
     /// Tells the targets of one pool apart.
     pub group: String,
-    /// The IDs of nodes that take work and are not in the target's count.
+    /// The IDs of the pool's nodes that are not the group's.
     pub foreign: BTreeSet<String>,
-    /// The IDs of nodes in its count that it will not remove.
+    /// The group's nodes that it will not remove.
     pub kept: BTreeSet<String>,
+    /// The group's nodes that Nomad still gives work to, although their machines are going.
+    pub doomed: BTreeSet<String>,
+    /// It has seen no node with this create index or a higher one. 0 is no limit.
+    pub unseen_from: u64,
 }
 
 impl Reach {
+    /// Whether a node of the pool is known to be the group's.
+    pub fn owns(&self, node: &str, create_index: u64) -> bool {
+        !self.foreign.contains(node) && (self.unseen_from == 0 || create_index < self.unseen_from)
+    }
+
     pub fn to_wire(&self) -> Option<ext::Reach> {
         (*self != Self::default()).then(|| ext::Reach {
             group: self.group.clone(),
             foreign: self.foreign.iter().cloned().collect(),
             kept: self.kept.iter().cloned().collect(),
+            doomed: self.doomed.iter().cloned().collect(),
+            unseen_from: self.unseen_from,
         })
     }
 
     pub(crate) fn from_wire(wire: Option<ext::Reach>) -> Self {
-        let ext::Reach { group, foreign, kept } = wire.unwrap_or_default();
-        Self { group, foreign: foreign.into_iter().collect(), kept: kept.into_iter().collect() }
+        let ext::Reach { group, foreign, kept, doomed, unseen_from } = wire.unwrap_or_default();
+        let [foreign, kept, doomed] = [foreign, kept, doomed].map(BTreeSet::from_iter);
+        Self { group, foreign, kept, doomed, unseen_from }
     }
 }
 

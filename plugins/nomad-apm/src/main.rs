@@ -94,16 +94,18 @@ impl NomadApm {
         Ok(planned.await?)
     }
 
-    /// For each group that has been asked about and has blocked work: the nodes that it calls for, and its allocations.
-    async fn pressure(&self, pool: &Pool) -> Option<Vec<(u32, u32)>> {
+    /// The pool's serving nodes; and for each group that has been asked about, the blocked allocations that it could run
+    /// and the new nodes that they need. None while there is no such work.
+    async fn pressure(&self, pool: &Pool) -> Option<(usize, Vec<(u32, u32)>)> {
         self.pools.read(|cluster| cluster.blocked().next().map(drop)).await.ok()??;
         self.check_sight().await.ok()?;
         let pressure = self.plan(pool, true, |cluster, planners| {
             let demands = planners.values_mut().map(|planner| planner.demand(pool, cluster, Timestamp::now()));
-            let pressing = demands.filter(|demand| demand.blocked > 0);
-            pressing.map(|demand| (demand.serving + demand.new_nodes, demand.blocked)).collect::<Vec<_>>()
+            let needs: Vec<_> = demands.map(|demand| (demand.blocked, demand.new_nodes)).collect();
+            let is_pressing = needs.iter().any(|(blocked, _)| *blocked > 0);
+            is_pressing.then(|| (pool.nodes(cluster).filter(|node| node.is_serving()).count(), needs))
         });
-        pressure.await.ok().filter(|pressure| !pressure.is_empty())
+        pressure.await.ok()?
     }
 }
 

@@ -88,7 +88,8 @@ impl Planner {
     /// The serving nodes plus those that blocked work needs; with no such work, less those that could be emptied.
     pub fn required_nodes(&mut self, pool: &Pool, cluster: &Cluster, now: Timestamp) -> (u32, Vec<String>) {
         let Demand { serving, blocked, new_nodes, mut notes, .. } = self.demand(pool, cluster, now);
-        let foreign = pool.nodes(cluster).filter(|node| node.is_serving() && !self.owns(node)).count();
+        let foreign =
+            pool.nodes(cluster).filter(|node| node.is_serving() && self.reach.foreign.contains(&node.id)).count();
         notes.extend(
             (foreign > 0).then(|| format!("{foreign} nodes of the pool are not the target's, and count only as room")),
         );
@@ -104,7 +105,7 @@ impl Planner {
     pub fn demand(&mut self, pool: &Pool, cluster: &Cluster, now: Timestamp) -> Demand {
         self.learn_shapes(pool, cluster);
         let serving: Vec<&Node> = pool.nodes(cluster).filter(|node| node.is_serving()).collect();
-        let own = || serving.iter().filter(|node| self.owns(node));
+        let own = || serving.iter().filter(|node| self.counts(node));
         let pool_now = (own().count(), own().map(|node| node.create_index).max().unwrap_or(0));
         let mut demand = Demand {
             serving: pool_now.0 as u32,
@@ -159,11 +160,11 @@ impl Planner {
 
     /// How many serving nodes could be emptied, cheapest first, and why the next could not.
     fn spare_nodes(&self, pool: &Pool, cluster: &Cluster) -> (u32, Option<String>) {
-        let own = pool.nodes(cluster).filter(|node| node.is_serving() && self.owns(node));
+        let own = pool.nodes(cluster).filter(|node| self.counts(node));
         let mut nodes: Vec<_> = own.map(|node| (cost_to_move(cluster, node), node)).collect();
         nodes.sort_by_key(|(cost, _)| *cost);
         let all = nodes.len() as u32;
-        DrainCheck::with(pool, cluster, |mut check| {
+        DrainCheck::with(pool, cluster, &self.reach.doomed, |mut check| {
             let (mut spare, mut obstacle) = (0, None);
             for ([batch, services, _], node) in nodes {
                 let verdict = match batch {
@@ -190,14 +191,18 @@ impl Planner {
     }
 
     fn owns(&self, node: &Node) -> bool {
-        !self.reach.foreign.contains(&node.id)
+        self.reach.owns(&node.id, node.create_index)
+    }
+
+    /// Whether the target counts it as serving.
+    fn counts(&self, node: &Node) -> bool {
+        node.is_serving() && self.owns(node) && !self.reach.doomed.contains(&node.id)
     }
 
     fn learn_shapes(&mut self, pool: &Pool, cluster: &Cluster) {
         let own = || pool.nodes(cluster).filter(|node| self.owns(node));
         let any_serving = own().any(Node::is_serving);
-        // Only serving nodes are named as foreign, so in a shared pool one that is down could be anyone's.
-        if !any_serving && (!self.shapes.is_empty() || !self.reach.foreign.is_empty()) {
+        if !any_serving && !self.shapes.is_empty() {
             return;
         }
         let system_of = |node: &Node| -> Vec<&Alloc> {

@@ -3,7 +3,7 @@
 //! That *some* arrangement fits is not enough: Nomad places one allocation at a time, in no set order, on nodes of its
 //! own choosing, and never repacks. So each group must be sure of a place however all the others have landed.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use tidewright_nomad::{Cluster, GroupId, Node, NodeStatus, Resources};
 
@@ -37,18 +37,27 @@ pub struct DrainCheck<'a> {
 }
 
 impl<'a> DrainCheck<'a> {
-    /// Runs `check` on the pool's serving nodes. Work that is blocked, or on a draining node, is already on the move.
-    pub fn with<T>(pool: &Pool, cluster: &Cluster, check: impl FnOnce(DrainCheck) -> T) -> T {
+    /// Runs `check` on the pool's serving nodes. Work that is blocked, or on a draining or `doomed` node, is already on
+    /// the move.
+    pub fn with<T>(
+        pool: &Pool,
+        cluster: &Cluster,
+        doomed: &BTreeSet<String>,
+        check: impl FnOnce(DrainCheck) -> T,
+    ) -> T {
         let blocked = blocked_groups(cluster);
         // A stopping allocation keeps its room until it has ended.
-        let staying = Room::of(pool.nodes(cluster).filter(|node| node.is_serving()), cluster, |_| true);
+        let staying = pool.nodes(cluster).filter(|node| node.is_serving() && !doomed.contains(&node.id));
+        let staying = Room::of(staying, cluster, |_| true);
         let mhz_per_core = staying.iter().map(|room| room.node.mhz_per_core).max().unwrap_or(0);
         let mut this =
             DrainCheck { cluster, staying, asks: BTreeMap::new(), moving: BTreeMap::new(), mhz_per_core, effort: 0 };
         for (id, count) in &blocked {
             this.add(id, u64::from(*count), Resources::default(), None);
         }
-        for node in pool.nodes(cluster).filter(|node| node.draining && node.status == NodeStatus::Ready) {
+        let is_emptying =
+            |node: &&Node| (node.draining || doomed.contains(&node.id)) && node.status == NodeStatus::Ready;
+        for node in pool.nodes(cluster).filter(is_emptying) {
             for alloc in cluster.allocs_on(&node.id).filter(|alloc| alloc.must_move()) {
                 this.add(&alloc.group, 1, alloc.resources, Some(node));
             }
