@@ -44,23 +44,27 @@ def at_rest(stage: Stage, agent: Agent, seconds: int = 180) -> Figures:
     """Measures once the start is over, for long enough to include one rereading of the cluster."""
 
     def counters() -> list[float]:
-        return [total(agent, "schedstat", r"^(\d+)") / 1e7, stage.to_nomad.requests, stage.to_nomad.received / 1024]
+        cpu, idle = total(agent, "schedstat", r"^(\d+)") / 1e7, int(Path("/proc/stat").read_text().split()[4])
+        return [cpu, idle, stage.to_nomad.requests, stage.to_nomad.received / 1024]
 
     time.sleep(20)
-    before, latest = counters(), 0
+    before, late = counters(), []
     for _ in range(seconds // 10):
         time.sleep(10)
-        latest = max(latest, agent.api("ready")["late_ms"])
-    cpu, requests, received = (round((now - then) / seconds, 2) for now, then in zip(counters(), before, strict=True))
+        late.append(agent.api("ready")["late_ms"])
+    cpu, idle, requests, received = (
+        round((now - then) / seconds, 2) for now, then in zip(counters(), before, strict=True)
+    )
     figures = {
         "pss_mib": mebibytes(agent),
         "cpu_percent": cpu,
+        "machine_idle_percent": idle,
         "requests_per_s": requests,
         "kib_per_s": received,
         "connections": len(stage.to_nomad.links),
     }
     failing = [it for it in agent.api("status")["policies"] if it["outcome"] in ("error", None)]
-    return figures | {"late_ms": latest, "failing": len(failing)}
+    return figures | {"late_ms": max(late), "late_ms_median": statistics.median(late), "failing": len(failing)}
 
 
 def submit_many(count: int, submit: Callable[[int], None]) -> None:
