@@ -12,7 +12,7 @@ use tidewright_nomad::{Client, GroupId, JobId};
 use tidewright_sdk::{Error, Result, target::Status};
 use tokio_util::task::AbortOnDropHandle;
 
-/// A purge sends no event and a lagging stream skips silently, so an answer is read again after about this long.
+/// A purge sends no event and a lagging stream skips silently, so no answer is kept for longer.
 const LIFETIME: Duration = Duration::from_secs(180);
 
 #[derive(Deserialize)]
@@ -112,10 +112,12 @@ impl Scales {
     pub async fn watched(&self, job: &JobId) -> Result<Arc<JobScale>> {
         self.follower
             .get_or_init(|| AbortOnDropHandle::new(tokio::spawn(follow(self.client.clone(), self.slots.clone()))));
+        // Answers that were first read together expire at random, and then keep their phases: Nomad sees no bursts.
+        let mut lifetime = LIFETIME.mul_f64(fastrand::f64());
         let slot = lock(&self.slots).as_mut().map(|slots| {
             let slot = slots.entry(job.clone()).or_default();
             if slot.get().is_some_and(|(expires, _)| *expires < Instant::now()) {
-                *slot = Slot::default();
+                (*slot, lifetime) = (Slot::default(), LIFETIME);
             }
             slot.clone()
         });
@@ -124,7 +126,7 @@ impl Scales {
             return Ok(scale.clone());
         }
         let scale = Arc::new(self.fresh(job).await?);
-        let _ = slot.set((Instant::now() + LIFETIME.mul_f64(0.75 + fastrand::f64() / 2.0), scale.clone()));
+        let _ = slot.set((Instant::now() + lifetime, scale.clone()));
         Ok(scale)
     }
 
