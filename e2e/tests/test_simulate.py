@@ -1,6 +1,7 @@
 """The simulator, against a live agent and on the sample."""
 
 import json
+import random
 import shutil
 import time
 
@@ -48,6 +49,20 @@ def test_the_simulator_and_a_live_agent_take_the_same_actions(stage, go_programs
         == live
         == [(2, 6), (6, 7), (7, 9), (9, 3)]
     )
+
+
+def test_answers_that_are_remembered_or_asked_ahead_change_no_action(tmp_path):
+    # With two hours of history `forecast` is target-value, but it is asked afresh at each evaluation.
+    demands = random.Random(1).choices([300, 420, 560, 900], k=240)
+    (tmp_path / "load.csv").write_text("time,demand\n" + "".join(f"{n * 30},{it}\n" for n, it in enumerate(demands)))
+    target, keys = block('target "aws-asg"'), {"high": 50, "evaluation_interval": "20s", "cooldown": "40s"}
+    (tmp_path / "policies.hcl").write_text(
+        scaling("ahead", check("cpu", "target-value", {"target": 70}), target, **keys)
+        + scaling("afresh", check("cpu", "forecast", {"target": 70}, query_window="360h"), target, **keys)
+    )
+    done = cli("simulate", "-json", "-load", tmp_path / "load.csv", "-count=5", tmp_path / "policies.hcl")
+    ahead, afresh = (it["timeline"] for it in json.loads(done.stdout))
+    assert ahead == afresh and len(ahead) > 50
 
 
 def test_load_comes_from_prometheus_and_goes_to_a_chart(stage):

@@ -1,6 +1,7 @@
 //! `tidewright simulate`: replays load through the real decision rules and strategy plugins, in virtual time.
 
 mod load;
+mod probe;
 mod replay;
 mod report;
 mod world;
