@@ -4,7 +4,8 @@ use std::{sync::Mutex, time::Duration};
 
 use serde_json::{Value, json};
 use tidewright_decision::{Decision, Outcome};
-use tidewright_sdk::{Result, causes};
+use tidewright_http::{Credentials, Http, Method, Options, Url};
+use tidewright_sdk::{Error, Result};
 use tokio::sync::mpsc;
 
 use crate::{config::Config, policy::Spec, shared::Locked};
@@ -47,18 +48,26 @@ fn event(previous: Option<&Decision>, decision: &Decision) -> Option<&'static st
     }
 }
 
+fn connect(url: &str, token: Option<&str>) -> Result<Http> {
+    let credentials = token.map(Credentials::bearer).transpose()?.unwrap_or_default();
+    Http::new(Url::parse(url)?, Options { credentials, ..Options::default() })
+}
+
+async fn post(http: &Http, message: &Value) -> Result<()> {
+    let request = http.request(Method::POST, &[]).json(message).timeout(Duration::from_secs(10));
+    let status = http.send(request).await.map_err(Error::Failed)?.status();
+    if status.is_success() { Ok(()) } else { Err(Error::failed(format!("it answered {status}"))) }
+}
+
 async fn deliver(url: String, token: Option<String>, mut queue: mpsc::Receiver<Value>) {
-    let client = match crate::cli::http_client(&url, Duration::from_secs(10)) {
-        Ok(client) => client,
+    let http = match connect(&url, token.as_deref()) {
+        Ok(http) => http,
         Err(error) => return tracing::error!("the webhook cannot be used: {error}"),
     };
     while let Some(message) = queue.recv().await {
         for (attempt, wait) in [(1, 1), (2, 5), (3, 0)] {
-            let request =
-                token.iter().fold(client.post(&url).json(&message), |request, token| request.bearer_auth(token));
-            let sent: Result<_, _> = request.send().await.and_then(reqwest::Response::error_for_status);
-            let Err(error) = sent else { break };
-            tracing::warn!("the webhook failed (try {attempt} of 3): {}", causes(&error.without_url()));
+            let Err(error) = post(&http, &message).await else { break };
+            tracing::warn!("the webhook failed (try {attempt} of 3): {error}");
             tokio::time::sleep(Duration::from_secs(wait)).await;
         }
     }

@@ -79,14 +79,6 @@ impl Output {
     }
 }
 
-/// Plain HTTP must work in an image that has no system roots, and loopback must not go through a proxy.
-pub fn http_client(url: &str, timeout: Duration) -> Result<reqwest::Client> {
-    let (url, builder) = (reqwest::Url::parse(url)?, reqwest::Client::builder().timeout(timeout));
-    let builder = if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder };
-    Ok(if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) { builder.no_proxy() } else { builder }
-        .build()?)
-}
-
 fn refuse(problems: &[Problem]) -> Error {
     problems.iter().for_each(|problem| eprintln!("{}\n", problem.with_excerpt()));
     Error::failed("nothing was done; fix the errors above")

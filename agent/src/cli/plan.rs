@@ -1,6 +1,6 @@
 //! `tidewright plan`: one evaluation against live systems. It grants no permit and never calls `Scale`.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use clap::Args;
 use jiff::Timestamp;
@@ -55,7 +55,7 @@ pub fn load_policies(paths: &[PathBuf], context: Context) -> Result<Vec<Spec>> {
 pub async fn evaluate(host: &Host, spec: &Spec, all: &[Spec]) -> (Decision, Vec<Vec<Point>>) {
     // The target is told that this is a dry run, in case it takes a `Status` call for a permit.
     let policy = &tidewright_decision::Policy { dry_run: true, ..spec.policy.clone() };
-    let observer = Observer { host, telemetry: &Telemetry::default(), policy };
+    let observer = Observer { host, telemetry: &Telemetry::default(), policy, fetching_time: Duration::from_secs(300) };
     let status = match observer.status().await {
         Ok(status) => status,
         Err(reason) => return (Decision::without_count(policy, Timestamp::now(), &reason), Vec::new()),

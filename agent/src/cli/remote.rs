@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
 use jiff::Timestamp;
-use reqwest::{Method, RequestBuilder};
+use reqwest::RequestBuilder;
 use serde::de::DeserializeOwned;
 use tidewright_decision::{Direction, duration};
-use tidewright_sdk::{Error, Result, causes, log::one_line};
+use tidewright_http::{Credentials, Http, Method, Options, Url, describe};
+use tidewright_sdk::{Error, Result, log::one_line};
 
 use super::Output;
 use crate::{
@@ -93,6 +94,12 @@ pub fn time(text: &str) -> Result<Timestamp, String> {
         .map_err(|_| "write a time with its offset, such as 2026-03-04T09:00:00Z, or how long ago, such as 90m".into())
 }
 
+fn connect(address: &str) -> Result<Http> {
+    let token = std::env::var("TIDEWRIGHT_TOKEN").ok().filter(|token| !token.is_empty());
+    let credentials = token.as_deref().map(Credentials::bearer).transpose()?.unwrap_or_default();
+    Http::new(Url::parse(address)?, Options { credentials, ..Options::default() })
+}
+
 impl Agent {
     async fn ask<T: DeserializeOwned>(
         &self,
@@ -102,20 +109,13 @@ impl Agent {
     ) -> Result<T> {
         crate::secrets::hide_if_secret("address", &self.address);
         let base = if self.address.contains("://") { self.address.clone() } else { format!("http://{}", self.address) };
-        let url = format!("{}/v1/{route}", base.trim_end_matches('/'));
-        let client = super::http_client(&url, Duration::from_secs(30))
-            .map_err(|error| Error::failed(format!("cannot use the address {base}: {error}")))?;
-        let token = std::env::var("TIDEWRIGHT_TOKEN").ok().filter(|token| !token.is_empty());
-        let request =
-            token.iter().fold(fill(client.request(method, url)), |request, token| request.bearer_auth(token.trim()));
-        let unreachable = |error: reqwest::Error| {
-            Error::failed(format!(
-                "cannot reach the agent at {base} ({}); set -address or TIDEWRIGHT_ADDR",
-                causes(&error.without_url())
-            ))
-        };
-        let reply = request.send().await.map_err(unreachable)?;
-        let (status, body) = (reply.status(), reply.bytes().await.map_err(unreachable)?);
+        let http = connect(&base).map_err(|error| Error::failed(format!("cannot use the address {base}: {error}")))?;
+        let unreachable =
+            |why| Error::failed(format!("cannot reach the agent at {base} ({why}); set -address or TIDEWRIGHT_ADDR"));
+        let request = fill(http.request(method, &["v1", route])).timeout(Duration::from_secs(30));
+        let reply = http.send(request).await.map_err(unreachable)?;
+        let status = reply.status();
+        let body = reply.bytes().await.map_err(describe).map_err(unreachable)?;
         let foreign = || {
             Error::failed(format!(
                 "{base} answered {status}, and not as a Tidewright agent does; set -address or TIDEWRIGHT_ADDR"

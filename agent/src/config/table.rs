@@ -70,6 +70,7 @@ pub const SETTINGS: &[Setting] = &[
     set("policy", "dir", Text, "", "The directory of policy files"),
     set("policy", "default_cooldown", Span, "5m", "For policies that set none"),
     set("policy", "default_evaluation_interval", Span, "10s", "For policies that set none"),
+    set("policy", "trust_jobs", Flag, "", "Let a job's policy scale other jobs and node pools"),
     set("policy_eval", "workers", Counts, "", "Scale calls at a time for each type, such as cluster:10,horizontal:10"),
     unused("policy_eval", "ack_timeout", Span),
     unused("policy_eval", "delivery_limit", Number),

@@ -4,19 +4,23 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
-use tidewright_decision::{Check, Finding, Policy, Reason, Window, duration::before};
+use tidewright_decision::{
+    Check, Finding, Policy, Reason, Window,
+    duration::{before, between},
+};
 use tidewright_sdk::{
     Error, Point, Result,
     apm::{Range, Series},
     target::{Reach, Status},
 };
+use tokio::time::{Instant, timeout_at};
 
 use super::{
     checks::{self, FRESH, ServingHistory},
     long_window::LongWindow,
 };
 use crate::{
-    host::{Host, Kind},
+    host::{Host, Kind, Process},
     telemetry::Telemetry,
 };
 
@@ -25,6 +29,8 @@ pub struct Observer<'a> {
     pub host: &'a Host,
     pub telemetry: &'a Telemetry,
     pub policy: &'a Policy,
+    /// No part of a long window's past is asked for after this long. The next evaluation carries on.
+    pub fetching_time: Duration,
 }
 
 impl Observer<'_> {
@@ -115,12 +121,38 @@ impl Observer<'_> {
         if fresh.points.is_empty() {
             return Ok(fresh);
         }
-        let known_until = window.newest().unwrap_or(from).max(from);
-        if known_until < recent {
-            window.extend(query(known_until, recent).await?.points, length);
-        }
+        self.fetch_past(&apm, &check.query, window, Range { from, to: recent }, length).await?;
         window.extend(fresh.points, length);
         Ok(Series { points: window.points.clone(), notes: fresh.notes })
+    }
+
+    async fn fetch_past(
+        &self,
+        apm: &Process,
+        query: &str,
+        window: &mut LongWindow,
+        past: Range,
+        length: Duration,
+    ) -> Result<()> {
+        let stop_at = Instant::now() + self.fetching_time;
+        while let Some(part) = window.next_part(past, length) {
+            let unfinished = || {
+                let share = between(past.from, part.from).div_duration_f64(length) * 100.0;
+                Error::failed(format!("the window is being fetched in parts, and {share:.0}% of it has come"))
+            };
+            if Instant::now() > stop_at {
+                return Err(unfinished());
+            }
+            // The gap since the last evaluation is no load, and need not queue behind first fetches.
+            let _slot = match between(part.from, past.to) > self.policy.interval * 2 {
+                true => Some(timeout_at(stop_at, apm.long_queries.acquire()).await.map_err(|_| unfinished())?),
+                false => None,
+            };
+            let fetched = apm.query_spaced(query, part, LongWindow::spacing(length)).await;
+            let series = fetched.inspect_err(|_| window.part_failed())?;
+            window.add_part(part, series.points, length);
+        }
+        Ok(())
     }
 
     async fn timed<T, E>(

@@ -23,6 +23,7 @@ use crate::{policy::Spec, shared::Locked};
 const SHORTEST_GAP: Duration = Duration::from_millis(250);
 /// However long the interval, a failed evaluation is repeated after this long.
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
+const FETCHING_TIME: Duration = Duration::from_secs(5);
 
 /// A decision, with what is needed to ask its strategies "what if".
 pub struct Evaluation {
@@ -179,7 +180,8 @@ impl Runner {
         turn: queue::Turn,
     ) -> Option<Timestamp> {
         let (services, policy, started) = (&control.services, &spec.policy, Instant::now());
-        let observer = Observer { host: &services.host, telemetry: &services.telemetry, policy };
+        let observer =
+            Observer { host: &services.host, telemetry: &services.telemetry, policy, fetching_time: FETCHING_TIME };
         let (mut decision, points) = match observer.status().await {
             Err(reason) => {
                 drop(turn);

@@ -179,9 +179,19 @@ impl Process {
     }
 
     pub async fn query(&self, query: &str, range: Range, reach: &Reach) -> Result<Series> {
+        self.send_query(query, range, reach, Duration::ZERO).await
+    }
+
+    /// For a part of a long window, of which one point in each `spacing` is enough.
+    pub async fn query_spaced(&self, query: &str, range: Range, spacing: Duration) -> Result<Series> {
+        self.send_query(query, range, &Reach::default(), spacing).await
+    }
+
+    async fn send_query(&self, query: &str, range: Range, reach: &Reach, spacing: Duration) -> Result<Series> {
         let time_range = Some(TimeRange { from: Some(wire::time_to(range.from)), to: Some(wire::time_to(range.to)) });
+        let spacing_seconds = spacing.as_secs().try_into().unwrap_or(u32::MAX);
         let noted = |channel| async move {
-            let request = ext::NotedQuery { query: query.into(), time_range, reach: reach.to_wire() };
+            let request = ext::NotedQuery { query: query.into(), time_range, reach: reach.to_wire(), spacing_seconds };
             NotesServiceClient::new(channel).max_decoding_message_size(MESSAGE_LIMIT).query(request).await
         };
         let plain = |channel| async move {

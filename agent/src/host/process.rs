@@ -14,7 +14,7 @@ use tidewright_proto::{
     go_plugin::{Empty, grpc_controller_client::GrpcControllerClient, grpc_stdio_client::GrpcStdioClient},
 };
 use tidewright_sdk::{Description, Error, Keys, Result, duration, wire};
-use tokio::{io::BufReader, process::Command, time::timeout};
+use tokio::{io::BufReader, process::Command, sync::Semaphore, time::timeout};
 use tokio_util::sync::CancellationToken;
 use tonic::transport::{Channel, Endpoint};
 
@@ -32,6 +32,8 @@ pub struct Process {
     pub kind: Kind,
     /// None for a plain version 1 plugin.
     pub description: Option<Description>,
+    /// Taken for each part of a long window's past, so that other queries find the APM's connections free.
+    pub long_queries: Semaphore,
     pub(super) channel: Channel,
     pub(super) lacks: Lacks,
     pub(super) pulse: Arc<calls::Pulse>,
@@ -193,7 +195,8 @@ impl Process {
             .map_err(|error| Error::failed(format!("{path}: {error}")))?;
         tokio::spawn(child.exited.clone().run_until_cancelled_owned(drain_stdio(channel.clone())));
         let pulse = Arc::new(calls::Pulse::new(label, child.kill.clone()));
-        Ok(Self { binary, name, kind, description, channel, lacks: Lacks::default(), pulse, child })
+        let long_queries = Semaphore::new(2);
+        Ok(Self { binary, name, kind, description, long_queries, channel, lacks: Lacks::default(), pulse, child })
     }
 
     pub async fn configure(&self, keys: &Keys) -> Result<()> {

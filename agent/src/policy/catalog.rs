@@ -76,12 +76,18 @@ impl Catalog {
     pub fn read_jobs(&mut self, fetched: &Jobs, config: &Config, again: bool) -> Vec<Problem> {
         self.jobs.retain(|id, _| fetched.contains_key(id));
         let mut new = Vec::new();
-        for (id, jobs::Fetched { name, source, .. }) in fetched {
+        for (id, jobs::Fetched { name, source, is_forged, .. }) in fetched {
             let old = self.jobs.get(id);
             if !again && old.is_some_and(|old| Arc::ptr_eq(&old.source, source)) {
                 continue;
             }
-            let (spec, problems) = jobs::read(id, name, source, Context::of(config));
+            let (spec, problems) = match *is_forged && !config.flag("policy.trust_jobs") {
+                true => (
+                    None,
+                    vec![Problem::error(format!("the policy for {name} is not that job's own, so it is not run"))],
+                ),
+                false => jobs::read(id, name, source, Context::of(config)),
+            };
             new.extend(
                 problems.iter().filter(|problem| old.is_none_or(|old| !old.problems.contains(problem))).cloned(),
             );

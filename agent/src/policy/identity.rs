@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 use tidewright_decision::Keys;
 
-const POOL_KEYS: [&str; 3] = ["node_class", "datacenter", "node_pool"];
+pub const POOL_KEYS: [&str; 3] = ["node_class", "datacenter", "node_pool"];
 
 /// Shaped like a UUID. It leaves out the directory, which changes with each allocation.
 pub fn file_policy_id(file_name: &str, label: &str) -> String {

@@ -41,6 +41,8 @@ pub struct Fetched {
     pub name: String,
     index: u64,
     pub source: Arc<Source>,
+    /// The job that it names does not hold it, so another job does.
+    pub is_forged: bool,
 }
 
 /// By Nomad's ID.
@@ -66,6 +68,52 @@ pub fn read(id: &str, name: &str, source: &Arc<Source>, context: Context) -> (Op
         Reader { context, report: &report, mentions: Vec::new() }.policy(head, &body)
     });
     (spec.filter(|_| report.errors() == 0), report.into_problems())
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Scaling {
+    min: Option<i64>,
+    max: Option<i64>,
+    policy: Option<serde_json::Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct HoldingJob {
+    task_groups: Option<Vec<HoldingGroup>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct HoldingGroup {
+    name: String,
+    scaling: Option<Scaling>,
+}
+
+/// Nomad lets a job's policy name any namespace as its target, and does not say which job a policy came from.
+async fn is_forged(client: &Client, target: &Group, text: &RawValue) -> Result<bool, Error> {
+    let job = match client.find::<HoldingJob>(&["job", &target.job], &[("namespace", &target.namespace)]).await {
+        Err(Error::Denied { .. }) => return Ok(false),
+        other => other?,
+    };
+    let mut groups = job.and_then(|job| job.task_groups).into_iter().flatten();
+    let held = groups.find(|group| group.name == target.group).and_then(|group| group.scaling);
+    Ok(held != serde_json::from_str(text.get()).ok())
+}
+
+/// None if the policy is gone.
+async fn fetch(client: &Client, listed: &Listed) -> Result<Option<Fetched>, Error> {
+    let Group { namespace, job, group } = &listed.target;
+    let found = client.find::<Box<RawValue>>(&["scaling", "policy", &listed.id], &[("namespace", namespace)]).await?;
+    let Some(text) = found else { return Ok(None) };
+    let name = format!("{namespace}/{job}/{group}");
+    Ok(Some(Fetched {
+        source: Source::new(&name, text.get(), Dialect::Job),
+        name,
+        index: listed.modify_index,
+        is_forged: is_forged(client, &listed.target, &text).await?,
+    }))
 }
 
 #[derive(Default)]
@@ -105,21 +153,12 @@ impl Follower {
             .into_values()
             .filter(|listed| self.jobs.get(&listed.id).is_none_or(|known| known.index != listed.modify_index))
             .collect();
-        let fetch = |listed: Listed| async move {
-            let found = client
-                .find::<Box<RawValue>>(&["scaling", "policy", &listed.id], &[("namespace", &listed.target.namespace)])
-                .await;
-            (listed, found)
-        };
-        let (mut fetches, mut outcome) = (stream::iter(changed).map(fetch).buffer_unordered(2), Ok(()));
-        while let Some((listed, found)) = fetches.next().await {
-            let Group { namespace, job, group } = listed.target;
-            let name = [namespace, job, group].join("/");
+        let fetch = |listed: Listed| async move { (fetch(client, &listed).await, listed.id) };
+        let mut fetches = stream::iter(changed).map(fetch).buffer_unordered(2);
+        let mut outcome = Ok(());
+        while let Some((found, id)) = fetches.next().await {
             match found {
-                Ok(Some(text)) => drop(self.jobs.insert(
-                    listed.id,
-                    Fetched { source: Source::new(&name, text.get(), Dialect::Job), name, index: listed.modify_index },
-                )),
+                Ok(Some(fetched)) => drop(self.jobs.insert(id, fetched)),
                 Ok(None) => {}
                 Err(error @ Error::Unreachable(_)) => return Err(error),
                 Err(error) => outcome = Err(error),

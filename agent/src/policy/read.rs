@@ -151,6 +151,9 @@ impl Reader<'_> {
         }
         policy.require("target", "a block such as target \"aws-asg\" { ... }");
         let (mut target, block) = self.only_block(Kind::Target, policy)?;
+        if head.target.is_some() && !self.context.config.flag("policy.trust_jobs") {
+            confine(&target.keys, &inherited, &block);
+        }
         for (key, value) in inherited {
             target.keys.entry(key).or_insert(value);
         }
@@ -272,6 +275,16 @@ impl Reader<'_> {
         };
         lint::check(&check, (&source_driver, &strategy_driver), body, &strategy_block);
         Some(check)
+    }
+}
+
+/// Whoever may submit a job must not thereby scale, with the agent's token, what is not theirs.
+fn confine(written: &Keys, own: &Keys, block: &Body) {
+    let names_another = |key: &&str| written.get(*key).is_some_and(|value| own.get(*key) != Some(value));
+    let strays = ["Namespace", "Job"].into_iter().filter(names_another);
+    for key in strays.chain(identity::POOL_KEYS.into_iter().filter(|key| written.contains_key(*key))).take(1) {
+        let fix = "move the policy to a file, or set `trust_jobs` in the agent's `policy` block";
+        block.error(key, format!("a job's policy may scale only that job, and `{key}` names something else; {fix}"));
     }
 }
 

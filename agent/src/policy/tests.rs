@@ -53,10 +53,36 @@ fn read(name: &str, text: &str) -> (Vec<Spec>, Vec<String>) {
 }
 
 fn read_job(policy: &str) -> (Option<Spec>, Vec<crate::syntax::Problem>) {
+    read_job_with(policy, Layer::default())
+}
+
+fn trusting_jobs() -> Layer {
+    let mut flags = Layer::default();
+    flags.set(SETTINGS.iter().find(|setting| setting.key == "trust_jobs").unwrap(), &["true".into()]).unwrap();
+    flags
+}
+
+fn read_job_with(policy: &str, flags: Layer) -> (Option<Spec>, Vec<crate::syntax::Problem>) {
     let text = format!(
         r#"{{"Type": "horizontal", "Min": 1, "Max": 5, "Target": {{"Namespace": "n", "Job": "a/b", "Group": "g"}}, "Policy": {policy}}}"#
     );
-    jobs::read("id", "n/a/b/g", &Source::new("n/a/b/g", &text, Dialect::Job), Context::of(&config(Layer::default())))
+    jobs::read("id", "n/a/b/g", &Source::new("n/a/b/g", &text, Dialect::Job), Context::of(&config(flags)))
+}
+
+#[test]
+fn a_jobs_policy_scales_only_that_job() {
+    let with_target = |keys: &str| {
+        let check = r#"{"one": [{"strategy": [{"fixed-value": [{"value": 1}]}]}]}"#;
+        format!(r#"{{"check": [{check}], "target": [{{"nomad-target": [{{{keys}}}]}}]}}"#)
+    };
+    for own in [r#""Job": "a/b", "Namespace": "n""#, r#""Group": "sibling""#] {
+        assert!(read_job(&with_target(own)).0.is_some(), "{own}");
+    }
+    for stray in [with_target(r#""Job": "other""#), with_target(r#""Namespace": "other""#), BODY.into()] {
+        let (spec, problems) = read_job(&stray);
+        assert!(spec.is_none() && problems[0].message.contains("may scale only that job"), "{stray}");
+        assert!(read_job_with(&stray, trusting_jobs()).0.is_some(), "{stray}");
+    }
 }
 
 #[test]
@@ -79,7 +105,7 @@ fn a_policy_reads_the_same_however_it_is_written() {
     )
     .0;
     assert_eq!(Policy { id: policy.id.clone(), ..json[0].policy.clone() }, *policy);
-    let job = read_job(BODY).0.unwrap().policy;
+    let job = read_job_with(BODY, trusting_jobs()).0.unwrap().policy;
     assert_eq!(
         (&job.damping, &job.schedule, &job.checks[0].strategy),
         (&policy.damping, &policy.schedule, &policy.checks[0].strategy)

@@ -1,14 +1,19 @@
 //! Allocations, and the evaluations that could not place theirs.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use crate::{
-    Device, GroupId, Job, JobId, JobKind, Resources,
-    node::{Amounts, RawDevice},
+    Binding, Device, GroupId, Job, JobId, JobKind, Resources,
+    equipment::{Amounts, RawDevice},
+    network::{RawNetwork, RawPort},
     or_default,
-    resources::{self, Lifecycle, Network, Port},
+    resources::{self, Lifecycle, TaskAmounts, amount},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -44,13 +49,24 @@ pub struct Alloc {
     pub modify_index: u64,
     /// What the scheduler has set aside for it.
     pub resources: Resources,
-    pub ports: Box<[u16]>,
+    pub ports: Box<[Binding]>,
     pub devices: Box<[Device]>,
+    /// What it takes cannot be read, so nothing can be said of its node's room.
+    pub is_unjudged: bool,
 }
 
 impl Alloc {
     pub fn is_system(&self) -> bool {
         self.kind == Some(JobKind::System)
+    }
+
+    pub fn is_batch(&self) -> bool {
+        self.kind == Some(JobKind::Batch)
+    }
+
+    /// Its group and its short ID, for people.
+    pub fn label(&self) -> String {
+        format!("{} ({:.8})", self.group, self.id)
     }
 
     /// Whether it runs, or will, and is meant to.
@@ -89,8 +105,7 @@ struct Raw {
     client_status: ClientStatus,
     desired_status: String,
     modify_index: u64,
-    #[serde(deserialize_with = "or_default")]
-    allocated_resources: RawResources,
+    allocated_resources: Option<Box<RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -115,7 +130,7 @@ struct RawTask {
     cpu: Amounts,
     memory: Amounts,
     #[serde(deserialize_with = "or_default")]
-    networks: Vec<Network>,
+    networks: Vec<RawNetwork>,
     #[serde(deserialize_with = "or_default")]
     devices: Vec<RawDevice>,
 }
@@ -124,22 +139,26 @@ struct RawTask {
 #[serde(default, rename_all = "PascalCase")]
 struct RawShared {
     #[serde(rename = "DiskMB")]
-    disk: u64,
+    disk: i64,
     #[serde(deserialize_with = "or_default")]
-    ports: Vec<Port>,
+    ports: Vec<RawPort>,
 }
 
 impl From<Raw> for Alloc {
     fn from(raw: Raw) -> Self {
-        let RawResources { tasks, task_lifecycles, shared } = &raw.allocated_resources;
-        let amounts = tasks.iter().map(|(name, task)| {
-            (task_lifecycles.get(name).and_then(Option::as_ref), task.cpu.resources() + task.memory.resources())
+        let read = raw.allocated_resources.map(|text| serde_json::from_str::<RawResources>(text.get()));
+        let is_unjudged = matches!(read, Some(Err(_)));
+        let RawResources { tasks, task_lifecycles, shared } = read.and_then(Result::ok).unwrap_or_default();
+        let amounts = tasks.iter().map(|(name, task)| TaskAmounts {
+            lifecycle: task_lifecycles.get(name).and_then(Option::as_ref),
+            takes: task.cpu.resources() + task.memory.resources(),
         });
-        let cores = tasks.values().map(|task| task.cpu.resources().cores).sum();
-        let task_ports = tasks.values().flat_map(|task| &task.networks).flat_map(Network::ports);
+        let task_ports = tasks.values().flat_map(|task| &task.networks).flat_map(RawNetwork::bindings);
+        let ports: BTreeSet<_> = shared.ports.iter().filter_map(RawPort::binding).chain(task_ports).collect();
         Self {
-            resources: Resources { disk: shared.disk, cores, ..resources::peak(amounts) },
-            ports: resources::numbers(task_ports.chain(&shared.ports)).into(),
+            is_unjudged,
+            resources: Resources { disk: amount(shared.disk), ..resources::peak(amounts) },
+            ports: ports.into_iter().collect(),
             devices: tasks.values().flat_map(|task| &task.devices).map(RawDevice::device).collect(),
             id: raw.id.into(),
             node: raw.node_id.into(),
@@ -161,6 +180,7 @@ pub struct Blocked {
     pub id: String,
     pub job: JobId,
     pub job_modify_index: u64,
+    pub modify_index: u64,
     /// Each group's unplaced count. Empty unless the evaluation is blocked.
     pub groups: Vec<(String, u32)>,
 }
@@ -174,6 +194,7 @@ struct RawEvaluation {
     #[serde(rename = "JobID")]
     job_id: String,
     job_modify_index: u64,
+    modify_index: u64,
     status: String,
     #[serde(rename = "FailedTGAllocs", deserialize_with = "or_default")]
     failed: BTreeMap<String, RawFailure>,
@@ -193,6 +214,7 @@ impl From<RawEvaluation> for Blocked {
             id: raw.id,
             job: JobId { namespace: raw.namespace, id: raw.job_id },
             job_modify_index: raw.job_modify_index,
+            modify_index: raw.modify_index,
         }
     }
 }

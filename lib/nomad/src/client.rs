@@ -4,14 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use reqwest::{Method, RequestBuilder, Response};
 use serde::{Serialize, de::DeserializeOwned};
-use tidewright_sdk::{Config, causes};
+use tidewright_http::{Http, describe};
+use tidewright_sdk::Config;
 use tokio::sync::Semaphore;
 
-use crate::{
-    Events,
-    connect::{Connection, connect},
-    items::Items,
-};
+use crate::{connect::connect, items::Items};
 
 /// Nomad refuses an address's 101st connection, and other programs share that allowance.
 pub(crate) const CONNECTIONS: usize = 4;
@@ -37,7 +34,7 @@ impl Error {
     }
 
     pub(crate) fn transport(error: reqwest::Error) -> Self {
-        Self::Unreachable(causes(&error.without_url()))
+        Self::Unreachable(describe(error))
     }
 }
 
@@ -52,12 +49,19 @@ type Query<'a> = &'a [(&'a str, &'a str)];
 
 /// Cheap to clone. A `path` is the segments after `/v1`; each is escaped, so any job name is safe in it.
 #[derive(Clone)]
-pub struct Client(Arc<(Connection, Semaphore)>);
+pub struct Client(Arc<Link>);
+
+struct Link {
+    http: Http,
+    region: Option<String>,
+    connections: Semaphore,
+}
 
 impl Client {
     /// Reads the keys of [`crate::keys`], and any certificate files that they name.
     pub fn new(config: &Config) -> tidewright_sdk::Result<Self> {
-        Ok(Self(Arc::new((connect(config)?, Semaphore::new(CONNECTIONS)))))
+        let region = config.text("nomad_region").map(Into::into);
+        Ok(Self(Arc::new(Link { http: connect(config)?, region, connections: Semaphore::new(CONNECTIONS) })))
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: Query<'_>) -> Result<T, Error> {
@@ -84,7 +88,7 @@ impl Client {
     /// A whole list in one reply. Nomad 1.9 and older compare page tokens as text, so paging can loop for ever.
     pub async fn list<T: DeserializeOwned>(&self, path: &[&str], query: Query<'_>) -> Result<Indexed<Vec<T>>, Error> {
         self.with_a_connection(path, LIST_TIMEOUT, async {
-            let mut reply = send(self.request(Method::GET, path, query), path).await?;
+            let mut reply = self.send(self.request(Method::GET, path, query), path).await?;
             let (index, mut items) = (index(&reply), Items::default());
             while let Some(chunk) = reply.chunk().await.map_err(Error::transport)? {
                 items.feed(&chunk).map_err(unreadable(path))?;
@@ -105,34 +109,32 @@ impl Client {
         let blocking = [("index", index.to_string()), ("wait", format!("{}ms", wait.as_millis()))];
         // Nomad adds up to a sixteenth.
         let request = self.request(Method::GET, path, query).query(&blocking).timeout(wait + wait / 16 + TIMEOUT);
-        decode(send(request, path).await?, path).await
+        decode(self.send(request, path).await?, path).await
     }
 
-    /// Follows topics in every namespace, from now on. It takes a connection of its own.
-    pub async fn events<E: DeserializeOwned>(&self, topics: &[&str]) -> Result<Events<E>, Error> {
-        let path = ["event", "stream"];
-        let query: Vec<_> = topics.iter().map(|topic| ("topic", *topic)).chain([("namespace", "*")]).collect();
+    /// A reply that has no end. It takes a connection of its own.
+    pub(crate) async fn open_stream(&self, path: &[&str], query: Query<'_>) -> Result<Response, Error> {
         // A compressed stream would be held back until a block is full.
-        let request = self.request(Method::GET, &path, &query).header("accept-encoding", "identity");
-        let opened = tokio::time::timeout(TIMEOUT, send(request, &path)).await;
-        opened.unwrap_or(Err(Error::Unreachable("the event stream did not open in 10s".into()))).map(Events::new)
+        let request = self.request(Method::GET, path, query).header("accept-encoding", "identity");
+        let opened = tokio::time::timeout(TIMEOUT, self.send(request, path)).await;
+        opened.unwrap_or(Err(Error::Unreachable("the event stream did not open in 10s".into())))
+    }
+
+    pub(crate) fn region(&self) -> Option<&str> {
+        self.0.region.as_deref()
     }
 
     fn request(&self, method: Method, path: &[&str], query: Query) -> RequestBuilder {
-        let Connection { http, base, region, basic_auth } = &self.0.0;
-        let mut url = base.clone();
-        if let Ok(mut segments) = url.path_segments_mut() {
-            segments.clear().push("v1").extend(path);
-        }
-        let request = http.request(method, url).query(query).query(&[("region", region)]);
-        match basic_auth {
-            Some((user, password)) => request.basic_auth(user, Some(password)),
-            None => request,
-        }
+        self.0.http.request(method, path).query(query).query(&[("region", &self.0.region)])
+    }
+
+    async fn send(&self, request: RequestBuilder, path: &[&str]) -> Result<Response, Error> {
+        let reply = self.0.http.send(request).await.map_err(Error::Unreachable)?;
+        if reply.status().is_success() { Ok(reply) } else { Err(refusal(reply, path).await) }
     }
 
     async fn call<T: DeserializeOwned>(&self, request: RequestBuilder, path: &[&str]) -> Result<Indexed<T>, Error> {
-        self.with_a_connection(path, TIMEOUT, async { decode(send(request, path).await?, path).await }).await
+        self.with_a_connection(path, TIMEOUT, async { decode(self.send(request, path).await?, path).await }).await
     }
 
     /// The deadline covers the wait for a connection, so that a write cannot go out long after it was allowed.
@@ -143,7 +145,7 @@ impl Client {
         call: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
         let call = async {
-            let _slot = self.0.1.acquire().await;
+            let _slot = self.0.connections.acquire().await;
             call.await
         };
         tokio::time::timeout(deadline, call).await.unwrap_or_else(|_| {
@@ -156,28 +158,21 @@ fn name(path: &[&str]) -> String {
     format!("/v1/{}", path.join("/"))
 }
 
-async fn send(request: RequestBuilder, path: &[&str]) -> Result<Response, Error> {
-    let reply = request.send().await.map_err(Error::transport)?;
-    let status = reply.status();
-    if status.is_success() {
-        return Ok(reply);
-    }
-    let (call, text): (_, String) =
-        (name(path), reply.text().await.unwrap_or_default().trim().chars().take(300).collect());
+async fn refusal(reply: Response, path: &[&str]) -> Error {
+    let call = name(path);
+    let status = reply.status().as_u16();
+    let text: String = reply.text().await.unwrap_or_default().trim().chars().take(300).collect();
     // The event stream denies with 500.
     if status == 403 || text.ends_with("Permission denied") || text.ends_with("ACL token not found") {
-        return Err(Error::Denied { call, text });
+        return Error::Denied { call, text };
     }
     // Some versions look the caller of a drain up as an ACL token.
     if text.contains("error looking up ACL token") {
-        return Err(Error::Denied {
-            call,
-            text: "this Nomad takes no workload identity for that call, so use an ACL token, \
-                   or with ACLs off, its HTTP address and no token"
-                .into(),
-        });
+        let text = "this Nomad takes no workload identity for that call, so use an ACL token, \
+                    or with ACLs off, its HTTP address and no token";
+        return Error::Denied { call, text: text.into() };
     }
-    Err(Error::Refused { call, status: status.as_u16(), text })
+    Error::Refused { call, status, text }
 }
 
 fn index(reply: &Response) -> u64 {

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Alloc, Blocked, ClientStatus, GroupId, Job, JobId, Node, Resources};
+use crate::{Alloc, Blocked, ClientStatus, DynamicVolume, GroupId, Job, JobId, Node, Resources, Version, VolumeId};
 
 /// Nodes, the allocations that have not ended, blocked evaluations, and the jobs that have been loaded.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +16,10 @@ pub struct Cluster {
     by_job: HashMap<JobId, BTreeMap<Box<str>, Arc<Alloc>>>,
     blocked: BTreeMap<String, Blocked>,
     jobs: HashMap<JobId, Arc<Job>>,
+    /// Those that have been loaded since the last list.
+    volumes: BTreeMap<VolumeId, DynamicVolume>,
+    /// Of the region's servers. Empty if they are not known.
+    pub server_versions: Vec<Version>,
     /// The newest change in the last list of allocations.
     listed: u64,
 }
@@ -56,6 +60,39 @@ impl Cluster {
 
     pub fn job(&self, id: &JobId) -> Option<&Job> {
         self.jobs.get(id).map(AsRef::as_ref)
+    }
+
+    /// Those that have been loaded.
+    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.values().map(AsRef::as_ref)
+    }
+
+    pub fn volume(&self, id: &VolumeId) -> Option<&DynamicVolume> {
+        self.volumes.get(id)
+    }
+
+    /// From Nomad 1.11, batch work that a drain's deadline stops is not run again. Unknown servers may be that new.
+    pub fn loses_batch_work_at_a_deadline(&self) -> bool {
+        self.server_versions.iter().max().is_none_or(|newest| *newest >= Version([1, 11, 0]))
+    }
+
+    /// Before Nomad 1.8.3, a static port could go only on the first address of its host network.
+    pub fn tries_every_address(&self) -> bool {
+        self.server_versions.iter().min().is_some_and(|oldest| *oldest >= Version([1, 8, 3]))
+    }
+
+    pub fn put_volume(&mut self, id: VolumeId, volume: DynamicVolume) {
+        self.volumes.insert(id, volume);
+    }
+
+    /// Drops a job that was stopped or purged at `index`, with what waited for it and what Nomad no longer has of it.
+    pub(crate) fn forget_job(&mut self, job: &JobId, index: u64, still_exists: impl Fn(&Alloc) -> bool) {
+        self.jobs.remove(job);
+        self.blocked.retain(|_, evaluation| evaluation.job != *job || evaluation.modify_index > index);
+        let gone: Vec<Alloc> = self.allocs_of_job(job).filter(|alloc| !still_exists(alloc)).cloned().collect();
+        for alloc in gone {
+            self.put_alloc(Alloc { status: ClientStatus::Ended, ..alloc });
+        }
     }
 
     pub fn put_node(&mut self, node: Node) {
@@ -126,9 +163,9 @@ impl Cluster {
 
     /// Replaces the allocations and evaluations with fresh lists, and drops the jobs that are unused or outdated.
     pub(crate) fn relist(&mut self, allocs: Vec<Alloc>, blocked: Vec<Blocked>) {
-        let (mut jobs, listed_before) = (std::mem::take(&mut self.jobs), self.listed);
+        let Self { nodes, server_versions, mut jobs, listed: listed_before, .. } = std::mem::take(self);
         let listed = allocs.iter().map(|alloc| alloc.modify_index).max().unwrap_or(0);
-        *self = Self { nodes: std::mem::take(&mut self.nodes), listed, ..Self::default() };
+        *self = Self { nodes, server_versions, listed, ..Self::default() };
         self.nodes.values_mut().for_each(|(_, load)| *load = Resources::default());
         allocs.into_iter().for_each(|alloc| self.put_alloc(alloc));
         blocked.into_iter().for_each(|evaluation| self.put_evaluation(evaluation));

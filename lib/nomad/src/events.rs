@@ -1,17 +1,41 @@
-//! Nomad's event stream, a line at a time.
+//! Nomad's event stream for every namespace, a line at a time. Whenever it may have missed something, it says so.
 
 use std::{collections::VecDeque, time::Duration};
 
 use serde::{Deserialize, de::DeserializeOwned};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::{Error, items::Items};
+use crate::{Client, Error, items::Items, table::Table};
 
+const PATH: [&str; 2] = ["event", "stream"];
+/// Nomad greets a stream that it accepts with an empty line. From 1.11.2 it answers 200 to one that it denies, too.
+const GREETING: Duration = Duration::from_secs(3);
 /// Nomad sends an empty line at least every 30 s.
 const SILENCE: Duration = Duration::from_secs(40);
+/// The server that streams may hear of a namespace a moment after the leader, which lists it.
+const REPLICATION: Duration = Duration::from_millis(250);
 const LINE_LIMIT: usize = 256 << 20;
 
+pub enum News<E> {
+    Line {
+        index: u64,
+        events: Vec<E>,
+    },
+    /// From Nomad 1.9.6, a stream covers only the namespaces that there were when it opened. Open it again.
+    NamespacesChanged,
+}
+
+/// It takes two connections of its own.
 pub struct Events<E> {
+    client: Client,
+    topics: &'static [&'static str],
+    namespaces: Table,
+    stream: Option<Stream<E>>,
+}
+
+struct Stream<E> {
     reply: reqwest::Response,
+    heard_at: Instant,
     line: Line<E>,
     whole: VecDeque<serde_json::Result<(u64, Vec<E>)>>,
 }
@@ -57,12 +81,47 @@ impl<E: DeserializeOwned> Line<E> {
 }
 
 impl<E: DeserializeOwned> Events<E> {
-    pub(crate) fn new(reply: reqwest::Response) -> Self {
-        Self { reply, line: Line::new(), whole: VecDeque::new() }
+    pub fn new(client: Client, topics: &'static [&'static str]) -> Self {
+        Self { namespaces: Table::watch(client.clone(), "namespaces"), client, topics, stream: None }
     }
 
-    /// The next line's index and events. Dropping the future loses nothing. After an error, events have been missed.
-    pub async fn next(&mut self) -> Result<(u64, Vec<E>), Error> {
+    /// Follows the topics from now on. Returns false if the token may not.
+    pub async fn open(&mut self) -> Result<bool, Error> {
+        let was_open = self.stream.take().is_some();
+        if self.namespaces.index.borrow().is_none() {
+            // Its first answer would otherwise pass for a change.
+            let _ = timeout(GREETING, self.namespaces.index.changed()).await;
+        }
+        self.namespaces.index.mark_unchanged();
+        if was_open {
+            sleep(REPLICATION).await;
+        }
+        let query: Vec<_> = self.topics.iter().map(|topic| ("topic", *topic)).chain([("namespace", "*")]).collect();
+        let reply = match self.client.open_stream(&PATH, &query).await {
+            Err(Error::Denied { .. }) => return Ok(false),
+            other => other?,
+        };
+        let mut stream = Stream { reply, heard_at: Instant::now(), line: Line::new(), whole: VecDeque::new() };
+        if let Ok(Ok(greeting)) = timeout(GREETING, stream.next()).await {
+            stream.whole.push_front(Ok(greeting));
+            self.stream = Some(stream);
+        }
+        Ok(self.stream.is_some())
+    }
+
+    /// Never returns while no stream is open. Dropping the future loses nothing. After an error, events have been missed.
+    pub async fn next(&mut self) -> Result<News<E>, Error> {
+        let Some(stream) = &mut self.stream else { return std::future::pending().await };
+        tokio::select! {
+            biased;
+            _ = self.namespaces.index.changed() => Ok(News::NamespacesChanged),
+            line = stream.next() => line.map(|(index, events)| News::Line { index, events }),
+        }
+    }
+}
+
+impl<E: DeserializeOwned> Stream<E> {
+    async fn next(&mut self) -> Result<(u64, Vec<E>), Error> {
         let unreadable = |why: String| Error::Unreadable { call: "/v1/event/stream".into(), why };
         loop {
             if let Some(line) = self.whole.pop_front() {
@@ -70,8 +129,11 @@ impl<E: DeserializeOwned> Events<E> {
             } else if self.line.length > LINE_LIMIT {
                 return Err(unreadable("a line is over 256 MiB".into()));
             }
-            match tokio::time::timeout(SILENCE, self.reply.chunk()).await {
-                Ok(Ok(Some(chunk))) => chunk.split_inclusive(|byte| *byte == b'\n').for_each(|piece| self.feed(piece)),
+            match timeout_at(self.heard_at + SILENCE, self.reply.chunk()).await {
+                Ok(Ok(Some(chunk))) => {
+                    self.heard_at = Instant::now();
+                    chunk.split_inclusive(|byte| *byte == b'\n').for_each(|piece| self.feed(piece));
+                }
                 Ok(Ok(None)) => return Err(Error::Unreachable("the event stream ended".into())),
                 Ok(Err(error)) => return Err(Error::transport(error)),
                 Err(_) => return Err(Error::Unreachable("the event stream has been silent for 40s".into())),
@@ -113,6 +175,18 @@ mod tests {
                 assert_eq!(read(&format!("{text}\n"), size), Some((index, events.clone())), "{text} by {size}");
                 assert_eq!(read(&text[..size], 5), None, "{text} cut at {size}");
             }
+        }
+    }
+
+    #[test]
+    fn every_cut_of_a_real_line_reads_the_same() {
+        let text = include_str!("../replies/event.json").as_bytes();
+        for cut in 0..text.len() {
+            let (first, second) = text.split_at(cut);
+            let mut line = Line::<serde::de::IgnoredAny>::new();
+            line.feed(first).unwrap();
+            line.feed(second).unwrap();
+            assert_eq!(line.finish().unwrap().1.len(), 2, "cut at {cut}");
         }
     }
 

@@ -3,10 +3,13 @@
 use std::{collections::BTreeMap, fmt};
 
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use crate::{
-    Device, Resources, or_default,
-    resources::{self, Lifecycle, Network},
+    Device, PortAsk, Resources, VolumeAsk, known,
+    network::RawNetwork,
+    or_default,
+    resources::{self, Lifecycle, TaskAmounts, amount},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -50,18 +53,7 @@ pub struct Constraint {
     pub right: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct Volume {
-    pub r#type: String,
-    pub source: String,
-    pub read_only: bool,
-    pub per_alloc: bool,
-    pub sticky: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(from = "RawGroup")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Group {
     pub name: String,
     pub count: u32,
@@ -70,33 +62,34 @@ pub struct Group {
     pub drivers: Vec<String>,
     /// `cpu` leaves out the MHz of reserved cores, which depend on the node.
     pub ask: Resources,
-    pub static_ports: Vec<u16>,
+    pub ports: Vec<PortAsk>,
+    /// None if any node will do.
     pub network_mode: Option<String>,
-    pub host_networks: Vec<String>,
     pub devices: Vec<Device>,
-    pub has_device_constraints: bool,
-    pub wants_numa: bool,
-    pub volumes: Vec<Volume>,
+    pub volumes: Vec<VolumeAsk>,
+    /// What it or its job has that keeps the placement model from judging it.
+    pub unjudged: Option<String>,
+}
+
+impl Group {
+    pub fn static_ports(&self) -> impl Iterator<Item = u16> {
+        self.ports.iter().filter_map(|port| port.number)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
+#[serde(try_from = "Box<RawValue>")]
 pub struct Job {
-    #[serde(rename = "ID")]
     pub id: String,
     pub namespace: String,
-    #[serde(rename = "Type")]
     pub kind: JobKind,
     pub stop: bool,
     pub version: u64,
     pub job_modify_index: u64,
     /// Globs.
-    #[serde(deserialize_with = "or_default")]
     pub datacenters: Vec<String>,
     pub node_pool: String,
-    #[serde(deserialize_with = "or_default")]
     pub constraints: Vec<Constraint>,
-    #[serde(rename = "TaskGroups", deserialize_with = "or_default")]
     pub groups: Vec<Group>,
 }
 
@@ -110,19 +103,91 @@ impl Job {
     }
 }
 
+/// Which job it is. Without these, nothing can be said of it.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-struct RawGroup {
+struct JobHead<'a> {
+    #[serde(rename = "ID")]
+    id: String,
+    namespace: String,
+    r#type: JobKind,
+    stop: bool,
+    version: u64,
+    job_modify_index: u64,
+    #[serde(borrow)]
+    task_groups: Option<Vec<&'a RawValue>>,
+}
+
+/// Where the whole job may run. One that cannot be read may run anywhere.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct JobPlacement {
+    #[serde(default, deserialize_with = "or_default")]
+    datacenters: Vec<String>,
+    #[serde(default)]
+    node_pool: String,
+    #[serde(default, deserialize_with = "or_default")]
+    constraints: Vec<Constraint>,
+}
+
+impl Default for JobPlacement {
+    fn default() -> Self {
+        Self { datacenters: vec!["*".into()], node_pool: "all".into(), constraints: Vec::new() }
+    }
+}
+
+impl TryFrom<Box<RawValue>> for Job {
+    type Error = serde_json::Error;
+
+    fn try_from(text: Box<RawValue>) -> serde_json::Result<Self> {
+        let head: JobHead = serde_json::from_str(text.get())?;
+        let (placement, unjudged) = known::read::<JobPlacement>(&text, &known::JOB);
+        let groups = head.task_groups.into_iter().flatten().map(|group| read_group(group, unjudged.as_deref()));
+        Ok(Self {
+            groups: groups.collect::<Result<_, _>>()?,
+            id: head.id,
+            namespace: head.namespace,
+            kind: head.r#type,
+            stop: head.stop,
+            version: head.version,
+            job_modify_index: head.job_modify_index,
+            datacenters: placement.datacenters,
+            node_pool: placement.node_pool,
+            constraints: placement.constraints,
+        })
+    }
+}
+
+fn read_group(text: &RawValue, job_unjudged: Option<&str>) -> serde_json::Result<Group> {
+    let head: GroupHead = serde_json::from_str(text.get())?;
+    let (needs, unjudged) = known::read::<GroupNeeds>(text, &known::GROUP);
+    let group = needs.into_group();
+    Ok(Group {
+        name: head.name,
+        count: head.count.clamp(0, u32::MAX.into()) as u32,
+        unjudged: job_unjudged.map(String::from).or(unjudged).or(group.unjudged),
+        ..group
+    })
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct GroupHead {
     name: String,
-    count: u32,
+    count: i64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct GroupNeeds {
     #[serde(deserialize_with = "or_default")]
     constraints: Vec<Constraint>,
     #[serde(deserialize_with = "or_default")]
     tasks: Vec<RawTask>,
     #[serde(deserialize_with = "or_default")]
-    networks: Vec<Network>,
+    networks: Vec<RawNetwork>,
     #[serde(deserialize_with = "or_default")]
-    volumes: BTreeMap<String, Volume>,
+    volumes: BTreeMap<String, VolumeAsk>,
     #[serde(deserialize_with = "or_default")]
     ephemeral_disk: RawDisk,
 }
@@ -131,7 +196,7 @@ struct RawGroup {
 #[serde(default)]
 struct RawDisk {
     #[serde(rename = "SizeMB")]
-    size: u64,
+    size: i64,
 }
 
 #[derive(Default, Deserialize)]
@@ -143,18 +208,28 @@ struct RawTask {
     constraints: Vec<Constraint>,
     #[serde(deserialize_with = "or_default")]
     resources: RawAsk,
+    #[serde(deserialize_with = "or_default")]
+    secrets: Vec<RawSecret>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct RawSecret {
+    provider: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 struct RawAsk {
     #[serde(rename = "CPU")]
-    cpu: u64,
-    cores: u64,
+    cpu: i64,
+    cores: i64,
     #[serde(rename = "MemoryMB")]
-    memory: u64,
+    memory: i64,
+    #[serde(rename = "SecretsMB")]
+    memory_for_secrets: i64,
     #[serde(deserialize_with = "or_default")]
-    networks: Vec<Network>,
+    networks: Vec<RawNetwork>,
     #[serde(deserialize_with = "or_default")]
     devices: Vec<RawDeviceAsk>,
     #[serde(rename = "NUMA", deserialize_with = "or_default")]
@@ -176,39 +251,72 @@ struct RawDeviceAsk {
     constraints: Vec<Constraint>,
 }
 
-impl From<RawGroup> for Group {
-    fn from(raw: RawGroup) -> Self {
-        let asks = || raw.tasks.iter().map(|task| &task.resources);
-        let ports = || raw.networks.iter().chain(asks().flat_map(|ask| &ask.networks)).flat_map(Network::ports);
-        let devices = || asks().flat_map(|ask| &ask.devices);
-        let amounts = raw.tasks.iter().map(|RawTask { lifecycle, resources: ask, .. }| {
-            (lifecycle.as_ref(), Resources { cpu: ask.cpu, memory: ask.memory, disk: 0, cores: 0 })
-        });
-        Self {
-            // Each task gets cores of its own, whenever it runs.
+impl RawTask {
+    fn amounts(&self) -> TaskAmounts<'_> {
+        let ask = &self.resources;
+        let takes = Resources {
+            // Its cores' MHz take the place of any that it names.
+            cpu: if ask.cores > 0 { 0 } else { amount(ask.cpu) },
+            memory: amount(ask.memory).saturating_add(amount(ask.memory_for_secrets)),
+            cores: amount(ask.cores),
+            ..Resources::default()
+        };
+        TaskAmounts { lifecycle: self.lifecycle.as_ref(), takes }
+    }
+
+    /// A node that has a secrets provider says so in an attribute.
+    fn all_constraints(&self) -> impl Iterator<Item = Constraint> {
+        let has_provider = |secret: &RawSecret| Constraint {
+            left: format!("${{attr.plugins.secrets.{}.version}}", secret.provider),
+            operator: "is_set".into(),
+            right: String::new(),
+        };
+        self.constraints.iter().cloned().chain(self.secrets.iter().map(has_provider))
+    }
+
+    fn beyond_the_model(&self) -> Option<&'static str> {
+        let ask = &self.resources;
+        if ask.devices.iter().any(|device| !device.constraints.is_empty()) {
+            Some("device constraint")
+        } else if !matches!(ask.numa.affinity.as_str(), "" | "none" | "prefer") {
+            Some("NUMA affinity")
+        } else if ask.networks.iter().any(|network| network.bandwidth > 0) {
+            Some("task network with mbits")
+        } else {
+            None
+        }
+    }
+}
+
+impl GroupNeeds {
+    /// The scheduler looks only at the first network of the group, and of each task.
+    fn into_group(self) -> Group {
+        let task_networks = self.tasks.iter().filter_map(|task| task.resources.networks.first());
+        let ports: Vec<_> = self.networks.first().into_iter().chain(task_networks).flat_map(RawNetwork::asks).collect();
+        let mode = self.networks.first().unwrap_or(&RawNetwork::default()).mode();
+        let devices = self.tasks.iter().flat_map(|task| &task.resources.devices);
+        let unjudged_volume =
+            self.volumes.values().find(|volume| !volume.is_host() || volume.per_alloc || volume.sticky);
+        Group {
             ask: Resources {
-                disk: raw.ephemeral_disk.size,
-                cores: asks().map(|ask| ask.cores).sum(),
-                ..resources::peak(amounts)
+                disk: amount(self.ephemeral_disk.size),
+                ports: ports.iter().filter(|port| port.number.is_none()).count() as u64,
+                ..resources::peak(self.tasks.iter().map(RawTask::amounts))
             },
-            static_ports: resources::numbers(ports()),
-            network_mode: raw
-                .networks
-                .first()
-                .map(|network| if network.mode.is_empty() { "host".into() } else { network.mode.clone() }),
-            host_networks: ports().map(|port| port.host_network.clone()).filter(|name| !name.is_empty()).collect(),
-            devices: devices().map(|ask| Device { name: ask.name.clone(), count: ask.count }).collect(),
-            has_device_constraints: devices().any(|ask| !ask.constraints.is_empty()),
-            wants_numa: asks().any(|ask| ask.numa.affinity == "require"),
-            drivers: raw.tasks.iter().map(|task| task.driver.clone()).collect(),
-            constraints: raw
+            ports,
+            network_mode: (mode != "none").then_some(mode),
+            devices: devices.map(|ask| Device { name: ask.name.clone(), count: ask.count }).collect(),
+            drivers: self.tasks.iter().map(|task| task.driver.clone()).collect(),
+            unjudged: unjudged_volume
+                .map(|volume| format!("volume {}", volume.source))
+                .or_else(|| self.tasks.iter().find_map(RawTask::beyond_the_model).map(String::from)),
+            constraints: self
                 .constraints
                 .into_iter()
-                .chain(raw.tasks.into_iter().flat_map(|task| task.constraints))
+                .chain(self.tasks.iter().flat_map(RawTask::all_constraints))
                 .collect(),
-            volumes: raw.volumes.into_values().collect(),
-            name: raw.name,
-            count: raw.count,
+            volumes: self.volumes.into_values().collect(),
+            ..Group::default()
         }
     }
 }
@@ -217,18 +325,31 @@ impl From<RawGroup> for Group {
 mod tests {
     use super::*;
 
+    fn groups(texts: &[&str]) -> Vec<Group> {
+        serde_json::from_str::<Job>(&format!(r#"{{"TaskGroups":[{}]}}"#, texts.join(","))).unwrap().groups
+    }
+
     #[test]
     fn tasks_before_the_main_ones_share_their_room() {
-        let group: Group = serde_json::from_str(
+        let group = &groups(&[
             r#"{"EphemeralDisk":{"SizeMB":300},"Networks":[{"ReservedPorts":[{"Value":80}],"DynamicPorts":[{"Value":0}]}],"Tasks":[
-                {"Resources":{"CPU":100,"MemoryMB":500}},
+                {"Resources":{"CPU":100,"MemoryMB":500,"SecretsMB":4}},
                 {"Resources":{"CPU":400,"MemoryMB":50},"Lifecycle":{"Hook":"prestart"}},
                 {"Resources":{"CPU":10,"MemoryMB":20},"Lifecycle":{"Hook":"prestart","Sidecar":true}}]}"#,
-        )
-        .unwrap();
-        assert_eq!(
-            (group.ask, group.static_ports),
-            (Resources { cpu: 410, memory: 520, disk: 300, cores: 0 }, vec![80])
-        );
+        ])[0];
+        assert_eq!(group.ask, Resources { cpu: 410, memory: 524, disk: 300, cores: 0, slots: 1, ports: 1 });
+        assert_eq!(group.static_ports().collect::<Vec<_>>(), [80]);
+    }
+
+    #[test]
+    fn a_group_with_a_new_or_unreadable_field_is_unjudged_and_its_siblings_are_not() {
+        let groups = groups(&[
+            r#"{"Name":"new","Tasks":[{"Resources":{"CPU":100,"Qubits":2}}]}"#,
+            r#"{"Name":"odd","Count":2,"Tasks":[{"Resources":{"CPU":"all"}}]}"#,
+            r#"{"Name":"plain","Gang":null,"EphemeralDisk":{"SizeMB":-5},"Tasks":[{"Resources":{"Cores":-1,"Qubits":0}}]}"#,
+        ]);
+        assert_eq!(groups[0].unjudged.as_deref(), Some("unknown field Tasks.Resources.Qubits"));
+        assert_eq!((groups[1].count, groups[1].unjudged.is_some()), (2, true));
+        assert_eq!((groups[2].ask, &groups[2].unjudged), (Resources { slots: 1, ..Resources::default() }, &None));
     }
 }

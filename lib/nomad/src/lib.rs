@@ -7,23 +7,36 @@ mod alloc;
 mod client;
 mod cluster;
 mod connect;
+mod equipment;
 mod events;
+mod follower;
 mod items;
 mod job;
+mod known;
+mod network;
 mod node;
 mod resources;
+mod table;
+mod version;
 mod view;
+mod volume;
+mod work;
 
 pub use access::Sight;
 pub use alloc::{Alloc, Blocked, ClientStatus};
 pub use client::{Client, Error, Indexed};
 pub use cluster::Cluster;
 pub use connect::keys;
-pub use events::Events;
-pub use job::{Constraint, Group, GroupId, Job, JobId, JobKind, Volume};
-pub use node::{Attributes, Device, DrainStatus, LastDrain, Node, NodeEvent, NodeStatus};
+pub use equipment::Device;
+pub use events::{Events, News};
+pub use job::{Constraint, Group, GroupId, Job, JobId, JobKind};
+pub use network::{Address, Binding, PortAsk};
+pub use node::{Attributes, DrainStatus, LastDrain, Node, NodeEvent, NodeStatus};
 pub use resources::Resources;
+pub use version::Version;
 pub use view::{Scope, View};
+pub use volume::{Capability, DynamicVolume, HostVolume, VolumeAsk, VolumeId};
+pub use work::Work;
 
 /// Go writes an empty list or map as `null`.
 fn or_default<'de, D: serde::Deserializer<'de>, T: Default + serde::Deserialize<'de>>(from: D) -> Result<T, D::Error> {

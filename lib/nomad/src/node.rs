@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 
-use crate::{Resources, or_default, resources::Network};
+use crate::{Address, Device, HostVolume, Resources, equipment::Equipment, known, or_default};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -59,9 +60,18 @@ pub struct Attributes {
 
 impl Attributes {
     pub fn get(&self, key: &str) -> Option<&str> {
+        let found = self.spans.binary_search_by(|span| self.pair(span).0.cmp(key)).ok()?;
+        self.spans.get(found).map(|span| self.pair(span).1)
+    }
+
+    /// Keys and values, in the order of the keys.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.spans.iter().map(|span| self.pair(span))
+    }
+
+    fn pair(&self, [start, middle, end]: &[u32; 3]) -> (&str, &str) {
         let part = |from: u32, to: u32| self.text.get(from as usize..to as usize).unwrap_or_default();
-        let found = self.spans.binary_search_by(|[start, middle, _]| part(*start, *middle).cmp(key)).ok()?;
-        self.spans.get(found).map(|[_, middle, end]| part(*middle, *end))
+        (part(*start, *middle), part(*middle, *end))
     }
 }
 
@@ -78,16 +88,8 @@ impl<K: AsRef<str> + Ord, V: AsRef<str>> FromIterator<(K, V)> for Attributes {
     }
 }
 
-/// A number of like devices.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Device {
-    /// `vendor/type/model` on a node or an allocation. A job may give only `type` or `vendor/type`.
-    pub name: String,
-    pub count: u64,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(from = "Raw")]
+#[serde(try_from = "Box<RawValue>")]
 pub struct Node {
     pub id: String,
     pub name: String,
@@ -100,6 +102,8 @@ pub struct Node {
     /// Unix seconds.
     pub status_since: i64,
     pub ineligible: bool,
+    /// It joined ineligible, as with `default_ineligible`, and nobody has changed that or drained it.
+    pub never_eligible: bool,
     pub draining: bool,
     /// RFC 3339; empty without a drain or a deadline.
     pub drain_deadline: String,
@@ -113,14 +117,16 @@ pub struct Node {
     /// Less what is reserved.
     pub capacity: Resources,
     pub mhz_per_core: u64,
-    pub reserved_ports: Vec<RangeInclusive<u16>>,
+    /// In the order that the scheduler tries them.
+    pub addresses: Vec<Address>,
+    pub dynamic_ports: Option<RangeInclusive<u16>>,
     pub devices: Vec<Device>,
     /// Those that are detected and healthy.
     pub drivers: Vec<String>,
-    /// Each name, and whether it is read-only.
-    pub host_volumes: Vec<(String, bool)>,
+    pub host_volumes: Vec<HostVolume>,
     pub network_modes: Vec<String>,
-    pub host_networks: Vec<String>,
+    /// What it has that keeps the placement model from judging it.
+    pub unjudged: Option<String>,
 }
 
 impl Node {
@@ -128,8 +134,15 @@ impl Node {
     pub fn is_serving(&self) -> bool {
         self.status == NodeStatus::Ready && !self.ineligible && !self.draining
     }
+
+    /// Whether its last drain is the one that a client with `drain_on_shutdown` starts as it stops.
+    pub fn has_drained_itself(&self) -> bool {
+        let message = self.last_drain.as_ref().and_then(|drain| drain.meta.get("message"));
+        self.ineligible && message.is_some_and(|message| message == "shutting down")
+    }
 }
 
+/// Who the node is and how it stands. Without these, nothing can be said of the cluster.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 struct Raw {
@@ -153,14 +166,6 @@ struct Raw {
     attributes: BTreeMap<String, String>,
     #[serde(deserialize_with = "or_default")]
     meta: BTreeMap<String, String>,
-    #[serde(deserialize_with = "or_default")]
-    node_resources: RawResources,
-    #[serde(deserialize_with = "or_default")]
-    reserved_resources: RawReserved,
-    #[serde(deserialize_with = "or_default")]
-    drivers: BTreeMap<String, Option<Health>>,
-    #[serde(deserialize_with = "or_default")]
-    host_volumes: BTreeMap<String, RawVolume>,
 }
 
 #[derive(Default, Deserialize)]
@@ -178,114 +183,6 @@ struct RawEvent {
     create_index: u64,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct RawResources {
-    cpu: Amounts,
-    memory: Amounts,
-    disk: Amounts,
-    #[serde(deserialize_with = "or_default")]
-    networks: Vec<Network>,
-    #[serde(deserialize_with = "or_default")]
-    node_networks: Vec<RawInterface>,
-    #[serde(deserialize_with = "or_default")]
-    devices: Vec<RawDevice>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct RawReserved {
-    cpu: Amounts,
-    memory: Amounts,
-    disk: Amounts,
-    networks: RawPorts,
-}
-
-/// The fields of Nomad's `Cpu`, `Memory` and `Disk` objects.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub(crate) struct Amounts {
-    pub cpu_shares: i64,
-    total_cpu_cores: u64,
-    #[serde(
-        alias = "ReservableCpuCores",
-        alias = "ReservedCpuCores",
-        alias = "ReservedCores",
-        deserialize_with = "or_default"
-    )]
-    cores: Vec<IgnoredAny>,
-    #[serde(rename = "MemoryMB")]
-    memory_mb: i64,
-    #[serde(rename = "DiskMB")]
-    disk_mb: i64,
-}
-
-impl Amounts {
-    pub fn resources(&self) -> Resources {
-        let amount = |signed: i64| signed.try_into().unwrap_or(0);
-        Resources {
-            cpu: amount(self.cpu_shares),
-            memory: amount(self.memory_mb),
-            disk: amount(self.disk_mb),
-            cores: self.cores.len() as u64,
-        }
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct RawPorts {
-    reserved_host_ports: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct RawInterface {
-    #[serde(deserialize_with = "or_default")]
-    addresses: Vec<RawAddress>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct RawAddress {
-    alias: String,
-    reserved_ports: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub(crate) struct RawDevice {
-    vendor: String,
-    r#type: String,
-    name: String,
-    /// On a node.
-    #[serde(deserialize_with = "or_default")]
-    instances: Vec<Health>,
-    /// On an allocation.
-    #[serde(rename = "DeviceIDs", deserialize_with = "or_default")]
-    device_ids: Vec<IgnoredAny>,
-}
-
-impl RawDevice {
-    pub fn device(&self) -> Device {
-        let count = self.device_ids.len() + self.instances.iter().filter(|instance| instance.healthy).count();
-        Device { name: format!("{}/{}/{}", self.vendor, self.r#type, self.name), count: count as u64 }
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct Health {
-    detected: bool,
-    healthy: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct RawVolume {
-    read_only: bool,
-}
-
 impl RawEvent {
     fn kind(&self) -> Option<NodeEvent> {
         match self.message.as_str() {
@@ -297,40 +194,22 @@ impl RawEvent {
     }
 }
 
-/// Reads `22,8000-8100`.
-fn port_ranges(text: &str) -> impl Iterator<Item = RangeInclusive<u16>> {
-    text.split(',').filter_map(|part| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        Some(first.trim().parse().ok()?..=last.trim().parse().ok()?)
-    })
-}
+impl TryFrom<Box<RawValue>> for Node {
+    type Error = serde_json::Error;
 
-impl From<Raw> for Node {
-    fn from(raw: Raw) -> Self {
-        let (has, reserved) = (&raw.node_resources, &raw.reserved_resources);
-        let total = |parts: [&Amounts; 3]| parts.into_iter().map(Amounts::resources).sum::<Resources>();
-        let addresses = || has.node_networks.iter().flat_map(|interface| &interface.addresses);
-        let port_lists =
-            addresses().map(|address| &address.reserved_ports).chain([&reserved.networks.reserved_host_ports]);
-        let works = |health: &Option<Health>| health.as_ref().is_some_and(|health| health.detected && health.healthy);
-        Self {
-            capacity: total([&has.cpu, &has.memory, &has.disk]).less(total([
-                &reserved.cpu,
-                &reserved.memory,
-                &reserved.disk,
-            ])),
-            mhz_per_core: has.cpu.resources().cpu.checked_div(has.cpu.total_cpu_cores).unwrap_or(0),
-            reserved_ports: port_lists.flat_map(|list| port_ranges(list)).collect(),
-            devices: has.devices.iter().map(RawDevice::device).collect(),
-            network_modes: has
-                .networks
-                .iter()
-                .map(|network| if network.mode.is_empty() { "host".into() } else { network.mode.clone() })
-                .collect(),
-            host_networks: addresses().map(|address| address.alias.clone()).collect(),
-            drivers: raw.drivers.into_iter().filter(|(_, health)| works(health)).map(|(name, _)| name).collect(),
-            host_volumes: raw.host_volumes.into_iter().map(|(name, volume)| (name, volume.read_only)).collect(),
-            events: raw.events.iter().filter_map(|event| Some((event.create_index, event.kind()?))).collect(),
+    fn try_from(text: Box<RawValue>) -> serde_json::Result<Self> {
+        let raw: Raw = serde_json::from_str(text.get())?;
+        let (equipment, unjudged) = known::read::<Equipment>(&text, &known::NODE);
+        let attributes = raw.attributes.into_iter().collect();
+        let equipped = equipment.into_node(&attributes);
+        let events: Vec<_> = raw.events.iter().filter_map(|event| Some((event.create_index, event.kind()?))).collect();
+        let ineligible = raw.scheduling_eligibility != "eligible";
+        let has_all_events = raw.events.first().is_some_and(|event| event.message == "Node registered");
+        Ok(Self {
+            never_eligible: ineligible && has_all_events && events.is_empty() && raw.last_drain.is_none(),
+            ineligible,
+            events,
+            unjudged,
             id: raw.id,
             name: raw.name,
             datacenter: raw.datacenter,
@@ -339,7 +218,6 @@ impl From<Raw> for Node {
             pool: if raw.node_pool.is_empty() { "default".into() } else { raw.node_pool },
             status: raw.status,
             status_since: raw.status_updated_at,
-            ineligible: raw.scheduling_eligibility != "eligible",
             draining: raw.drain_strategy.is_some(),
             // Go's zero time, which Nomad writes as null or as the year 1, stands for "no deadline".
             drain_deadline: raw
@@ -350,9 +228,10 @@ impl From<Raw> for Node {
             last_drain: raw.last_drain,
             create_index: raw.create_index,
             modify_index: raw.modify_index,
-            attributes: raw.attributes.into_iter().collect(),
+            attributes,
             meta: raw.meta.into_iter().collect(),
-        }
+            ..equipped
+        })
     }
 }
 
@@ -369,18 +248,52 @@ mod tests {
                 "ReservedResources":{"Cpu":{"CpuShares":100,"ReservedCpuCores":[0]},"Memory":{"MemoryMB":102},"Networks":{"ReservedHostPorts":"22, 80-82"}}}"#,
         )
         .unwrap();
-        assert_eq!(node.capacity, Resources { cpu: 3900, memory: 1946, disk: 0, cores: 3 });
+        assert_eq!(
+            node.capacity,
+            Resources { cpu: 3900, memory: 1946, disk: 0, cores: 3, slots: 1 << 32, ports: 12_001 }
+        );
         assert_eq!((node.mhz_per_core, node.status, node.pool.as_str()), (1000, NodeStatus::Down, "default"));
-        assert_eq!(node.reserved_ports, [22..=22, 80..=82]);
         assert_eq!(["a", "b", "é", "c"].map(|key| node.attributes.get(key)), [Some(""), Some("2"), Some("3"), None]);
     }
-}
 
-#[test]
-fn a_drain_with_no_deadline_has_null_times() {
-    let node: Node = serde_json::from_str(
-        r#"{"DrainStrategy":{"ForceDeadline":null},"LastDrain":{"Status":"draining","StartedAt":null}}"#,
-    )
-    .unwrap();
-    assert!(node.draining && node.drain_deadline.is_empty());
+    fn node(text: &str) -> Node {
+        serde_json::from_str(text).unwrap()
+    }
+
+    #[test]
+    fn a_reserved_core_that_the_topology_disables_is_taken_off_once() {
+        let node = node(
+            r#"{"NodeResources":{"Cpu":{"CpuShares":6000,"TotalCpuCores":2,"ReservableCpuCores":[1,2]},"Processors":{"Topology":
+                {"Cores":[{"ID":0,"Disable":true,"BaseSpeed":2000},{"ID":1,"MaxSpeed":2000},{"ID":2,"GuessSpeed":2000}]}}},
+                "ReservedResources":{"Cpu":{"CpuShares":2000,"ReservedCpuCores":[0]}}}"#,
+        );
+        assert_eq!((node.capacity.cpu, node.capacity.cores, node.mhz_per_core), (4000, 2, 2000));
+    }
+
+    #[test]
+    fn a_node_with_a_new_or_unreadable_field_is_unjudged_and_keeps_its_state() {
+        assert_eq!(node(r#"{"Taints":["gpu"]}"#).unjudged.as_deref(), Some("unknown field Taints"));
+        assert_eq!(node(r#"{"Taints":null,"BootID":"b","SeenAt":7}"#).unjudged, None);
+        let odd = node(r#"{"ID":"n","SchedulingEligibility":"eligible","NodeResources":{"Memory":"lots"}}"#);
+        assert!(odd.is_serving() && odd.unjudged.is_some());
+    }
+
+    #[test]
+    fn a_node_that_joined_ineligible_is_told_from_one_that_was_cordoned() {
+        let never_eligible = |messages: &[&str]| {
+            let events: Vec<_> = messages.iter().map(|message| serde_json::json!({ "Message": message })).collect();
+            node(&serde_json::json!({ "SchedulingEligibility": "ineligible", "Events": events }).to_string())
+                .never_eligible
+        };
+        assert!(never_eligible(&["Node registered", "Healthy"]));
+        assert!(!never_eligible(&["Node registered", "Node marked as ineligible for scheduling"]));
+        assert!(!never_eligible(&["Healthy"]));
+    }
+
+    #[test]
+    fn a_drain_with_no_deadline_has_null_times() {
+        let node =
+            node(r#"{"DrainStrategy":{"ForceDeadline":null},"LastDrain":{"Status":"draining","StartedAt":null}}"#);
+        assert!(node.draining && node.drain_deadline.is_empty());
+    }
 }

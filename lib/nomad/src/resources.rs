@@ -4,8 +4,6 @@ use std::ops::Add;
 
 use serde::Deserialize;
 
-use crate::or_default;
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Resources {
     /// MHz.
@@ -15,13 +13,19 @@ pub struct Resources {
     /// MB.
     pub disk: u64,
     pub cores: u64,
+    /// An allocation takes one. A node has `node_max_allocs` of them.
+    pub slots: u64,
+    /// Dynamic ones.
+    pub ports: u64,
 }
 
 impl Resources {
-    pub const NAMES: [&str; 4] = ["MHz of CPU", "MB of memory", "MB of disk", "cores"];
+    pub const COUNT: usize = 6;
+    pub const NAMES: [&str; Self::COUNT] =
+        ["MHz of CPU", "MB of memory", "MB of disk", "cores", "of node_max_allocs", "dynamic ports"];
 
-    pub fn parts(self) -> [u64; 4] {
-        [self.cpu, self.memory, self.disk, self.cores]
+    pub fn parts(self) -> [u64; Self::COUNT] {
+        [self.cpu, self.memory, self.disk, self.cores, self.slots, self.ports]
     }
 
     pub fn zip(self, other: Self, each: impl Fn(u64, u64) -> u64) -> Self {
@@ -30,6 +34,8 @@ impl Resources {
             memory: each(self.memory, other.memory),
             disk: each(self.disk, other.disk),
             cores: each(self.cores, other.cores),
+            slots: each(self.slots, other.slots),
+            ports: each(self.ports, other.ports),
         }
     }
 
@@ -47,7 +53,7 @@ impl Resources {
     }
 
     pub fn covers(self, ask: Self) -> bool {
-        ask.less(self) == Self::default()
+        self.parts().into_iter().zip(ask.parts()).all(|(has, needs)| has >= needs)
     }
 }
 
@@ -72,49 +78,33 @@ pub(crate) struct Lifecycle {
     sidecar: bool,
 }
 
-/// What the scheduler sets aside for a group's tasks: those that run before or after the main ones share their room.
-pub(crate) fn peak<'a>(tasks: impl Iterator<Item = (Option<&'a Lifecycle>, Resources)>) -> Resources {
+/// Nomad stores some negative amounts. To take them for zero errs towards less room.
+pub(crate) fn amount(signed: i64) -> u64 {
+    signed.try_into().unwrap_or(0)
+}
+
+pub(crate) struct TaskAmounts<'a> {
+    pub lifecycle: Option<&'a Lifecycle>,
+    pub takes: Resources,
+}
+
+/// What the scheduler sets aside for one allocation of these tasks. Those that run before or after the main ones share
+/// their room, but each keeps its reserved cores and their MHz throughout.
+pub(crate) fn peak<'a>(tasks: impl Iterator<Item = TaskAmounts<'a>>) -> Resources {
     let [mut before, mut main, mut after, mut throughout] = [Resources::default(); 4];
-    for (lifecycle, amount) in tasks {
+    for TaskAmounts { lifecycle, mut takes } in tasks {
+        if takes.cores > 0 {
+            throughout.cores += std::mem::take(&mut takes.cores);
+            throughout.cpu += std::mem::take(&mut takes.cpu);
+        }
         let phase = match lifecycle.map(|lifecycle| (lifecycle.hook.as_str(), lifecycle.sidecar)) {
-            Some(("prestart", true)) => &mut throughout,
+            None | Some(("poststart", _)) => &mut main,
             Some(("prestart", false)) => &mut before,
             Some(("poststop", _)) => &mut after,
-            _ => &mut main,
+            // A sidecar, or a hook that is new to us.
+            Some(_) => &mut throughout,
         };
-        *phase = *phase + amount;
+        *phase = *phase + takes;
     }
-    throughout + before.max(main).max(after)
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub(crate) struct Port {
-    pub value: i64,
-    pub host_network: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub(crate) struct Network {
-    pub mode: String,
-    #[serde(deserialize_with = "or_default")]
-    pub reserved_ports: Vec<Port>,
-    #[serde(deserialize_with = "or_default")]
-    pub dynamic_ports: Vec<Port>,
-}
-
-impl Network {
-    pub fn ports(&self) -> impl Iterator<Item = &Port> {
-        self.reserved_ports.iter().chain(&self.dynamic_ports)
-    }
-}
-
-/// The distinct port numbers among `ports`. A dynamic port that is not assigned yet has none.
-pub(crate) fn numbers<'a>(ports: impl Iterator<Item = &'a Port>) -> Vec<u16> {
-    let mut numbers: Vec<u16> =
-        ports.filter_map(|port| port.value.try_into().ok()).filter(|number| *number > 0).collect();
-    numbers.sort_unstable();
-    numbers.dedup();
-    numbers
+    Resources { slots: 1, ..throughout + before.max(main).max(after) }
 }

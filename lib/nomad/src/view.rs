@@ -1,10 +1,7 @@
-//! Keeps a [`Cluster`] current: list, then follow changes. A view that is not following gives an error, never old data.
-//!
-//! Purges send no event and a lagging stream skips silently, so it lists again on every reconnect and every few minutes.
+//! A [`Cluster`] that is kept current. A view that is not shown to be following gives an error, never old data.
 
 use std::{
     collections::{BTreeSet, HashMap},
-    convert::Infallible,
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::Duration,
 };
@@ -12,18 +9,16 @@ use std::{
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use tokio::{
-    sync::watch,
-    time::{sleep, timeout},
+    sync::{mpsc, oneshot, watch},
+    time::timeout,
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Alloc, Blocked, Client, Cluster, Error, Events, Job, JobId, Node, client::CONNECTIONS};
+use crate::{Client, Cluster, DynamicVolume, Error, JobId, Node, VolumeId, client::CONNECTIONS, follower::Follower};
 
-const RELIST: Duration = Duration::from_secs(180);
-/// For a token that may not stream.
-const POLL: Duration = Duration::from_secs(5);
-const RETRY: Duration = Duration::from_secs(1);
-const FIRST_LOAD: Duration = Duration::from_secs(10);
+/// How long a read waits for a list that is under way.
+const LOADING: Duration = Duration::from_secs(10);
+const WAITING_RELISTS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
@@ -32,47 +27,43 @@ pub enum Scope {
     Everything,
 }
 
+#[derive(Clone, Debug)]
+pub(crate) enum Health {
+    Loading,
+    Following,
+    Lost(Error),
+}
+
 /// It starts to watch when it is first read, and stops when it is dropped.
 pub struct View {
     shared: Arc<Shared>,
-    follower: OnceLock<AbortOnDropHandle<()>>,
+    follower: OnceLock<Started>,
 }
 
-struct Shared {
-    client: Client,
-    scope: Scope,
+struct Started {
+    relist: mpsc::Sender<oneshot::Sender<()>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+pub(crate) struct Shared {
+    pub client: Client,
+    pub scope: Scope,
     cluster: Mutex<Cluster>,
-    /// None until the first list ends. It is sent again at every change of the cluster.
-    health: watch::Sender<Option<Result<(), Error>>>,
+    /// It is sent again at every change of the cluster.
+    pub health: watch::Sender<Health>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Event {
-    r#type: String,
-    payload: Payload,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Payload {
-    node: Option<Box<Node>>,
-    allocation: Option<Alloc>,
-    evaluation: Option<Box<Blocked>>,
-    job: Option<Box<Job>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct NodeStub {
+pub(crate) struct Stub {
     #[serde(rename = "ID")]
-    id: String,
+    pub id: String,
     modify_index: u64,
 }
 
 impl View {
     pub fn new(client: Client, scope: Scope) -> Self {
-        let shared = Shared { client, scope, cluster: Mutex::default(), health: watch::Sender::new(None) };
+        let shared = Shared { client, scope, cluster: Mutex::default(), health: watch::Sender::new(Health::Loading) };
         Self { shared: Arc::new(shared), follower: OnceLock::new() }
     }
 
@@ -80,14 +71,25 @@ impl View {
         &self.shared.client
     }
 
+    fn follower(&self) -> &Started {
+        self.follower.get_or_init(|| {
+            let (relist, requests) = mpsc::channel(WAITING_RELISTS);
+            let task = tokio::spawn(Follower::new(self.shared.clone(), requests).run());
+            Started { relist, _task: AbortOnDropHandle::new(task) }
+        })
+    }
+
     /// Runs `look` on the present state.
     pub async fn read<T>(&self, look: impl FnOnce(&Cluster) -> T) -> Result<T, Error> {
-        self.follower.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(self.shared.clone().run())));
-        let _ = timeout(FIRST_LOAD, self.shared.health.subscribe().wait_for(Option::is_some)).await;
-        let health = self.shared.health.borrow().clone();
-        health
-            .unwrap_or_else(|| Err(Error::Unreachable("the first list of the cluster is not complete yet".into())))?;
-        Ok(look(&self.shared.cluster()))
+        self.follower();
+        let mut health = self.shared.health.subscribe();
+        let _ = timeout(LOADING, health.wait_for(|health| !matches!(health, Health::Loading))).await;
+        let health = health.borrow().clone();
+        match health {
+            Health::Following => Ok(look(&self.shared.cluster())),
+            Health::Loading => Err(Error::Unreachable("the list of the cluster is not complete yet".into())),
+            Health::Lost(error) => Err(error),
+        }
     }
 
     /// Marks itself changed whenever the cluster does.
@@ -95,9 +97,17 @@ impl View {
         self.shared.health.subscribe()
     }
 
+    /// Lists everything again now, without trusting the stream.
+    pub async fn relist(&self) -> Result<(), Error> {
+        self.read(|_| ()).await?;
+        let (done, listed) = oneshot::channel();
+        let _ = self.follower().relist.send(done).await;
+        listed.await.map_err(|_| Error::Unreachable("the cluster could not be listed again".into()))
+    }
+
     /// Brings every node up to date now, without trusting the stream.
     pub async fn sync_nodes(&self) -> Result<(), Error> {
-        self.shared.sync_nodes().await
+        self.shared.sync_nodes().await.map(drop)
     }
 
     /// Reads one node now. None if it has been purged.
@@ -109,95 +119,28 @@ impl View {
     pub async fn load_jobs(&self, jobs: BTreeSet<JobId>) -> Result<(), Error> {
         self.shared.load_jobs(jobs).await
     }
+
+    pub async fn load_volumes(&self, volumes: BTreeSet<VolumeId>) -> Result<(), Error> {
+        let load = |id: VolumeId| async move {
+            let volume = match self.client().find(&["volume", "host", &id.id], &[("namespace", &id.namespace)]).await {
+                Err(Error::Denied { .. }) => DynamicVolume::Unjudged,
+                other => other?.unwrap_or(DynamicVolume::Unusable),
+            };
+            self.shared.cluster().put_volume(id, volume);
+            Ok(())
+        };
+        stream::iter(volumes).map(Ok).try_for_each_concurrent(CONNECTIONS, load).await
+    }
 }
 
 impl Shared {
-    fn cluster(&self) -> MutexGuard<'_, Cluster> {
+    pub fn cluster(&self) -> MutexGuard<'_, Cluster> {
         self.cluster.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn run(self: Arc<Self>) {
-        loop {
-            let Err(error) = self.follow().await;
-            if !matches!(self.health.send_replace(Some(Err(error.clone()))), Some(Err(_))) {
-                tracing::warn!("lost track of the cluster, and will keep trying: {error}");
-            }
-            sleep(RETRY).await;
-        }
-    }
-
-    async fn follow(&self) -> Result<Infallible, Error> {
-        let topics: &[&str] = match self.scope {
-            Scope::Allocations => &["Allocation", "Job"],
-            Scope::Everything => &["Allocation", "Job", "Evaluation", "Node"],
-        };
-        // The stream opens before the list, because Nomad replays only its last hundred changes.
-        let mut events = match self.client.events(topics).await {
-            Err(Error::Denied { .. }) => None,
-            other => Some(other?),
-        };
-        loop {
-            let listed = self.list().await?;
-            self.health.send_replace(Some(Ok(())));
-            match &mut events {
-                None => sleep(POLL).await,
-                Some(events) => self.apply_until_relist(events, listed).await?,
-            }
-        }
-    }
-
-    /// Returns the indexes of the allocation list and the evaluation list.
-    async fn list(&self) -> Result<(u64, u64), Error> {
-        let (mut blocked, mut blocked_index) = (Vec::new(), 0);
-        if self.scope == Scope::Everything {
-            self.sync_nodes().await?;
-            let listed = self.client.list(&["evaluations"], &[("namespace", "*"), ("status", "blocked")]).await?;
-            (blocked, blocked_index) = (listed.value, listed.index);
-        }
-        let live = r#"ClientStatus != "complete" and ClientStatus != "failed" and ClientStatus != "lost""#;
-        let query = [("namespace", "*"), ("resources", "true"), ("task_states", "false"), ("filter", live)];
-        let allocs = self.client.list(&["allocations"], &query).await?;
-        self.cluster().relist(allocs.value, blocked);
-        Ok((allocs.index, blocked_index))
-    }
-
-    async fn apply_until_relist(
-        &self,
-        events: &mut Events<Event>,
-        (allocs_listed, evaluations_listed): (u64, u64),
-    ) -> Result<(), Error> {
-        let relist = tokio::time::Instant::now() + RELIST;
-        while let Ok(line) = tokio::time::timeout_at(relist, events.next()).await {
-            let (index, events) = line?;
-            let allocs = events.iter().filter_map(|event| event.payload.allocation.as_ref());
-            let strangers = allocs
-                .filter(|alloc| !self.cluster().knows_kind_of(alloc))
-                .map(|alloc| alloc.group.job.clone())
-                .collect();
-            self.load_jobs(strangers).await?;
-
-            let mut cluster = self.cluster();
-            for Event { r#type, payload } in events {
-                match payload {
-                    Payload { node: Some(gone), .. } if r#type == "NodeDeregistration" => {
-                        cluster.retain_nodes(|node| node.id != gone.id)
-                    }
-                    Payload { node: Some(node), .. } => cluster.put_node(*node),
-                    Payload { job: Some(job), .. } => cluster.put_job(*job),
-                    Payload { allocation: Some(alloc), .. } if index > allocs_listed => cluster.put_alloc(alloc),
-                    Payload { evaluation: Some(evaluation), .. } if index > evaluations_listed => {
-                        cluster.put_evaluation(*evaluation)
-                    }
-                    _ => {}
-                }
-            }
-            self.health.send_modify(|_| {});
-        }
-        Ok(())
-    }
-
-    async fn sync_nodes(&self) -> Result<(), Error> {
-        let listed = self.client.list::<NodeStub>(&["nodes"], &[]).await?;
+    /// Returns the index that the nodes are true at.
+    pub async fn sync_nodes(&self) -> Result<u64, Error> {
+        let listed = self.client.list::<Stub>(&["nodes"], &[]).await?;
         let mut stale: HashMap<_, _> = listed.value.into_iter().map(|stub| (stub.id, stub.modify_index)).collect();
         self.cluster().retain_nodes(|node| match stale.get(&node.id) {
             Some(index) if *index <= node.modify_index => stale.remove(&node.id).is_some(),
@@ -208,7 +151,8 @@ impl Shared {
         stream::iter(stale.into_keys())
             .map(Ok)
             .try_for_each_concurrent(CONNECTIONS, |id| async move { self.refresh_node(&id).await.map(drop) })
-            .await
+            .await?;
+        Ok(listed.index)
     }
 
     async fn refresh_node(&self, id: &str) -> Result<Option<Node>, Error> {
@@ -220,12 +164,13 @@ impl Shared {
         Ok(node)
     }
 
-    async fn load_jobs(&self, mut jobs: BTreeSet<JobId>) -> Result<(), Error> {
+    pub async fn load_jobs(&self, mut jobs: BTreeSet<JobId>) -> Result<(), Error> {
         jobs.retain(|id| self.cluster().job(id).is_none());
         let load = |job: JobId| async move {
             match self.client.find(&["job", &job.id], &[("namespace", &job.namespace)]).await {
                 Ok(Some(job)) => self.cluster().put_job(job),
-                Ok(None) | Err(Error::Denied { .. }) => {}
+                // A job that is missing is not judged.
+                Ok(None) | Err(Error::Denied { .. } | Error::Unreadable { .. }) => {}
                 Err(error) => return Err(error),
             }
             Ok(())

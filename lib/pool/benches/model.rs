@@ -11,7 +11,7 @@ fn cluster(nodes: u64, with_blocked: bool) -> Cluster {
     for n in 0..nodes {
         let (attributes, meta) =
             ([("kernel.name", "linux")].into_iter().collect(), [("rack", (n % 8).to_string())].into_iter().collect());
-        let capacity = Resources { cpu: 16_000, memory: 32_000, disk: 100_000, cores: 0 };
+        let capacity = Resources { cpu: 16_000, memory: 32_000, disk: 100_000, slots: 1 << 32, ..Resources::default() };
         let node = Node {
             id: format!("{n:036}"),
             class: "work".into(),
@@ -31,7 +31,8 @@ fn cluster(nodes: u64, with_blocked: bool) -> Cluster {
             cpu: if n < running { random.u64(200..1000) } else { random.u64(9000..15_000) },
             memory: random.u64(256..2048),
             disk: 300,
-            cores: 0,
+            slots: 1,
+            ..Resources::default()
         };
         let rules =
             [("${attr.kernel.name}", "=", "linux"), ("${meta.rack}", "regexp", "^[0-7]$"), ("", "distinct_hosts", "")];

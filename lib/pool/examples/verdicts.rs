@@ -4,7 +4,7 @@
 
 use serde_json::{Value, json};
 use tidewright_nomad::{Client, GroupId, JobId, Scope, View};
-use tidewright_pool::{Pool, fit};
+use tidewright_pool::{Nomad, Pool, fit};
 use tidewright_sdk::{Config, Result};
 
 #[tokio::main(flavor = "current_thread")]
@@ -27,6 +27,7 @@ async fn main() -> Result<()> {
         let mut jobs = view.read(|cluster| fit::missing_jobs(&pool, cluster)).await?;
         jobs.extend(probes.iter().map(|probe| probe.job.clone()));
         view.load_jobs(jobs).await?;
+        view.load_for_the_model(&pool).await?;
         let answer = view.read(|cluster| {
             let room: Vec<_> = probes.iter().map(|probe| fit::has_room_for(probe, &pool, cluster)).collect();
             let drains: Vec<_> = fit::DrainCheck::with(&pool, cluster, &<_>::default(), |mut check| words("drain").into_iter().map(|node| check.remove(node).err()).collect());

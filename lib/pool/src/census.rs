@@ -10,7 +10,7 @@ use tidewright_nomad::{Cluster, Node, NodeStatus};
 use tidewright_sdk::duration::between;
 
 use crate::{
-    Group, Instance, Lifecycle, Memory, Settings,
+    Group, Instance, Lifecycle, Memory, Settings, Survey,
     mark::{Claim, claim},
     retirement::Retirement,
 };
@@ -24,6 +24,10 @@ pub enum Standing {
     /// It had a node, which Nomad no longer lists. Work may still run there, so it is never replaced.
     Forgotten,
     Initializing,
+    /// Its node joined ineligible, and waits for its owner.
+    NeverEligible,
+    /// It has come back from a warm pool, as the node that we retired.
+    Reused,
     Down,
     /// Its node does not match the pool. It is counted as starting, so that it is not ordered again, and never touched.
     OutsidePool,
@@ -33,6 +37,8 @@ pub enum Standing {
     LongDown,
     Terminating,
     SetAside,
+    /// See [`Survey::retained`].
+    Retained,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,10 +57,12 @@ impl Standing {
             | Self::NeverJoined
             | Self::Forgotten
             | Self::Initializing
+            | Self::NeverEligible
+            | Self::Reused
             | Self::Down
             | Self::OutsidePool => Role::Starting,
             Self::Retiring | Self::InDoubt | Self::Cordoned | Self::LongDown | Self::Terminating => Role::Leaving,
-            Self::SetAside => Role::LeftOut,
+            Self::SetAside | Self::Retained => Role::LeftOut,
         }
     }
 }
@@ -71,7 +79,7 @@ pub struct Member {
 impl Member {
     /// Whether it fills one of the group's desired places.
     pub fn is_live(&self) -> bool {
-        !matches!(self.standing, Standing::Terminating | Standing::SetAside)
+        !matches!(self.standing, Standing::Terminating | Standing::SetAside | Standing::Retained)
     }
 
     fn is_down(&self) -> bool {
@@ -85,15 +93,19 @@ pub struct Census {
     pub members: Vec<Member>,
     /// Desired places that have no instance yet.
     pub unfilled: u32,
+    /// Live instances beyond desired capacity. The cloud will end as many, and does not say which.
+    pub excess: u32,
     pub retirements: Vec<Retirement>,
     /// Nodes that still take work, although their instances are terminating, set aside or gone.
     pub doomed: BTreeSet<String>,
+    /// Nodes of the pool that drained themselves as they stopped, which erases any mark, and have no instance in the group.
+    pub shut_down: Vec<Arc<Node>>,
 }
 
 impl Census {
     /// Also updates the timers in `memory`, and drops those of instances that are gone.
     pub fn take(
-        group: Group,
+        Survey { group, retained }: Survey,
         cluster: &Cluster,
         attribute: &str,
         settings: &Settings,
@@ -120,6 +132,7 @@ impl Census {
             let has_joined = joined.is_some();
             memory.joined.extend(joined);
             let standing = match (instance.lifecycle, &node) {
+                _ if retained.contains(&instance.id) => Standing::Retained,
                 (Lifecycle::Terminating, _) => Standing::Terminating,
                 _ if memory.attempts.get(&instance.id).is_some_and(|attempts| attempts.accepted) => {
                     Standing::Terminating
@@ -141,6 +154,8 @@ impl Census {
             members.push(Member { instance: instance.clone(), node, standing, shared });
         }
         let mut departed = std::mem::take(&mut memory.departed);
+        memory.was_member.extend(joined_before.iter().map(|instance| (instance.clone(), true)));
+        memory.was_member.retain(|instance, _| nodes.contains_key(instance.as_str()));
         departed.extend(joined_before);
         let serving_on = |instance: &str| nodes.get(instance).into_iter().flatten().filter(|node| node.is_serving());
         departed.retain(|instance| !memory.joined.contains(instance) && serving_on(instance).next().is_some());
@@ -154,21 +169,66 @@ impl Census {
             .iter()
             .filter(|instance| matches!(instance.lifecycle, Lifecycle::Launching | Lifecycle::InService));
         let unfilled = group.desired.saturating_sub(listed_live.count() as u32);
-        let retirements = cluster
+        let excess = (members.iter().filter(|member| member.is_live()).count() as u32).saturating_sub(group.desired);
+        let retirements: Vec<_> = cluster
             .nodes()
             .filter_map(|node| Retirement::of(node, cluster.allocs_on(&node.id), &group, &members, attribute))
             .collect();
+        let is_shut_down = |node: &&Arc<Node>| {
+            let is_outside = |instance| !memory.joined.contains(instance);
+            node.status == NodeStatus::Down
+                && node.has_drained_itself()
+                && settings.pool.has(node)
+                && node.attributes.get(attribute).is_some_and(is_outside)
+        };
+        let shut_down = cluster.nodes().filter(is_shut_down).cloned().collect();
+        memory.disk_copies.retain(|node, _| retirements.iter().any(|retirement| retirement.node.id == *node));
+        // A refusal says nothing of the next termination if its instance was going anyway.
+        let is_live = |instance: &str| members.iter().any(|member| member.instance.id == instance && member.is_live());
+        memory.refusal.take_if(|refusal| !is_live(&refusal.instance));
         memory.group = Some(group.id.clone());
-        Self { group, members, unfilled, retirements, doomed }
+        Self { group, members, unfilled, excess, retirements, doomed, shut_down }
     }
 
+    /// The excess counts as leaving. It is taken from those that are starting first.
     pub fn number(&self, role: Role) -> u32 {
-        let members = self.members.iter().filter(|member| member.standing.role() == role).count() as u32;
-        members + if role == Role::Starting { self.unfilled } else { 0 }
+        let with = |role| self.members.iter().filter(|member| member.standing.role() == role).count() as u32;
+        let starting_excess = self.excess.min(with(Role::Starting));
+        let serving_excess = (self.excess - starting_excess).min(with(Role::Serving));
+        match role {
+            Role::Serving => with(role) - serving_excess,
+            Role::Starting => with(role) - starting_excess + self.unfilled,
+            Role::Leaving => with(role) + starting_excess + serving_excess,
+            Role::LeftOut => with(role),
+        }
     }
 
     pub fn count(&self) -> u32 {
         self.number(Role::Serving) + self.number(Role::Starting)
+    }
+
+    /// Whether a change in the cloud alone could give the background work something to do.
+    pub fn awaits_the_cloud(&self) -> bool {
+        let has_shut_down = |member: &Member| member.node.as_ref().is_some_and(|node| node.has_drained_itself());
+        let is_going = |member: &Member| member.standing == Standing::Terminating && has_shut_down(member);
+        !self.retirements.is_empty() || self.members.iter().any(is_going)
+    }
+
+    pub fn about_excess(&self) -> Option<String> {
+        let Self { excess, group, .. } = self;
+        (*excess > 0).then(|| {
+            format!(
+                "the group is {excess} over its desired capacity of {}, so the cloud is about to end instances itself",
+                group.desired
+            )
+        })
+    }
+
+    /// The nodes whose work must find room elsewhere: the doomed, and those that the cloud replaces as unhealthy.
+    pub fn unsafe_room(&self) -> BTreeSet<String> {
+        let unhealthy = self.members.iter().filter(|member| !member.instance.healthy);
+        let nodes = unhealthy.filter_map(|member| member.node.as_ref()).filter(|node| node.is_serving());
+        nodes.map(|node| &node.id).chain(&self.doomed).cloned().collect()
     }
 
     /// So many nodes going down at once points at the network or the servers, and not at the instances.
@@ -196,9 +256,11 @@ impl Census {
 fn standing_of(node: &Node, group: &str, settings: &Settings, now: Timestamp) -> Standing {
     let down_for = between(Timestamp::from_second(node.status_since).unwrap_or(now), now);
     match (claim(node, group), node.status) {
+        (Claim::Ours(mark), _) if mark.parked => Standing::Reused,
         (Claim::Ours(_), _) => Standing::Retiring,
         _ if !settings.pool.has(node) => Standing::OutsidePool,
         (Claim::InDoubt, _) => Standing::InDoubt,
+        (_, NodeStatus::Ready | NodeStatus::Initializing) if node.never_eligible => Standing::NeverEligible,
         _ if node.ineligible || node.draining => Standing::Cordoned,
         (Claim::NotOurs, NodeStatus::Ready) => Standing::Serving,
         (Claim::NotOurs, NodeStatus::Initializing) => Standing::Initializing,

@@ -1,5 +1,7 @@
 //! What a pool needs from a cloud.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +42,21 @@ pub struct Group {
     pub warnings: Vec<String>,
 }
 
+/// A [`Group`], and what only some clouds know of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Survey {
+    pub group: Group,
+    /// Instances whose termination the cloud has given up, and which run on until someone terminates them again.
+    pub retained: BTreeSet<String>,
+}
+
+impl From<Group> for Survey {
+    fn from(group: Group) -> Self {
+        Self { group, ..Self::default() }
+    }
+}
+
 /// What the cloud has been doing with a group.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Activities {
@@ -77,6 +94,16 @@ pub trait Cloud: Send + Sync {
     const INSTANCE_ATTRIBUTE: &str;
 
     fn group(&self, name: &str) -> impl Future<Output = Result<Group, CloudError>> + Send;
+
+    /// The pool reads groups through this.
+    fn survey(&self, name: &str) -> impl Future<Output = Result<Survey, CloudError>> + Send {
+        async move { self.group(name).await.map(Survey::from) }
+    }
+
+    /// Whether the group's records show that it has terminated this instance.
+    fn has_terminated(&self, _name: &str, _instance: &str) -> impl Future<Output = Result<bool, CloudError>> + Send {
+        async { Ok(false) }
+    }
 
     fn activities(&self, name: &str) -> impl Future<Output = Result<Activities, CloudError>> + Send;
 

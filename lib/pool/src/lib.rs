@@ -11,6 +11,7 @@ pub mod fit;
 mod mark;
 mod memory;
 mod nomad;
+mod paced;
 mod permits;
 mod report;
 mod retirement;
@@ -19,7 +20,7 @@ mod settings;
 mod target;
 pub mod usage;
 
-pub use cloud::{Activities, Cloud, CloudError, Group, Instance, Lifecycle, Vacancy};
+pub use cloud::{Activities, Cloud, CloudError, Group, Instance, Lifecycle, Survey, Vacancy};
 pub use definition::Pool;
 pub use engine::Engine;
 pub use memory::Memory;

@@ -20,6 +20,8 @@ pub struct Mark {
     pub returning: bool,
     /// We have sent the drain a second time, since Nomad did not end it.
     pub repeated: bool,
+    /// Its instance has left the group for a warm pool. If it is in the group again, it has been bought back.
+    pub parked: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +43,7 @@ impl Mark {
             ("only_if_empty", self.only_if_empty.to_string()),
             ("returning", self.returning.to_string()),
             ("repeated", self.repeated.to_string()),
+            ("parked", self.parked.to_string()),
         ];
         fields
             .into_iter()
@@ -63,6 +66,7 @@ impl Mark {
             only_if_empty: flag("only_if_empty"),
             returning: flag("returning"),
             repeated: flag("repeated"),
+            parked: flag("parked"),
         })
     }
 }

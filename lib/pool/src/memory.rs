@@ -51,8 +51,28 @@ impl Attempts {
     }
 }
 
+/// The cloud's refusal to terminate an instance.
+#[derive(Clone, Debug)]
+pub(crate) struct Refusal {
+    pub at: Timestamp,
+    pub instance: String,
+    pub why: String,
+}
+
+/// Replacements that have yet to copy their `ephemeral_disk` from an empty node.
+#[derive(Clone, Debug)]
+pub(crate) struct DiskCopies {
+    pub allocs: Vec<String>,
+    /// When the node's instance is terminated all the same.
+    pub limit: Timestamp,
+}
+
 #[derive(Debug, Default)]
 pub struct Memory {
+    /// By node.
+    pub(crate) disk_copies: HashMap<String, DiskCopies>,
+    /// For instances that are not in the group but have a node: whether they are known to have been in it.
+    pub(crate) was_member: HashMap<String, bool>,
     /// When each instance was first seen without a node.
     pub(crate) nodeless_since: HashMap<String, Timestamp>,
     /// The instances that have been seen with a node.
@@ -63,8 +83,7 @@ pub struct Memory {
     pub(crate) attempts: HashMap<String, Attempts>,
     /// When to send each idle drain again, by node.
     pub(crate) repeat_at: HashMap<String, Timestamp>,
-    /// The cloud's last refusal to terminate, and when.
-    pub(crate) refusal: Option<(Timestamp, String)>,
+    pub(crate) refusal: Option<Refusal>,
     /// Why the last background pass failed.
     pub(crate) trouble: Option<String>,
     /// The group's ID, once it has been read.
@@ -78,9 +97,16 @@ pub struct Memory {
 impl Memory {
     /// A refusal holds scale-in for this long. Otherwise each cooldown would drain a node only to take it back.
     pub(crate) fn recent_refusal(&self, now: Timestamp) -> Option<&str> {
-        self.refusal
-            .as_ref()
-            .filter(|(at, _)| between(*at, now) < Duration::from_secs(15 * 60))
-            .map(|(_, why)| why.as_str())
+        let is_recent = |refusal: &&Refusal| between(refusal.at, now) < Duration::from_secs(15 * 60);
+        self.refusal.as_ref().filter(is_recent).map(|refusal| refusal.why.as_str())
+    }
+
+    /// The limit runs from the first time that any copy is seen.
+    pub(crate) fn note_disk_copies(&mut self, node: &str, allocs: Vec<String>, limit: Timestamp) {
+        let known = self.disk_copies.remove(node);
+        if !allocs.is_empty() {
+            let limit = known.map_or(limit, |known| known.limit);
+            self.disk_copies.insert(node.into(), DiskCopies { allocs, limit });
+        }
     }
 }

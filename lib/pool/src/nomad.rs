@@ -6,7 +6,9 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use tidewright_nomad::{Alloc, Cluster, Error, JobId, Node, Sight, View};
+use tidewright_nomad::{Alloc, Cluster, Error, JobId, Node, Sight, View, VolumeId, Work};
+
+use crate::{Pool, fit};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Drain {
@@ -23,13 +25,26 @@ pub trait Nomad: Send + Sync {
     /// Brings the watched nodes up to date.
     fn sync_nodes(&self) -> impl Future<Output = Result<(), Error>> + Send;
 
+    /// Brings all of the watched state up to date.
+    fn relist(&self) -> impl Future<Output = Result<(), Error>> + Send;
+
     fn load_jobs(&self, jobs: BTreeSet<JobId>) -> impl Future<Output = Result<(), Error>> + Send;
+
+    fn load_volumes(&self, volumes: BTreeSet<VolumeId>) -> impl Future<Output = Result<(), Error>> + Send;
+
+    /// Loads what the placement model needs to judge this pool.
+    fn load_for_the_model(&self, pool: &Pool) -> impl Future<Output = Result<(), Error>> + Send {
+        async move {
+            self.load_jobs(self.read(|cluster| fit::missing_jobs(pool, cluster)).await?).await?;
+            self.load_volumes(self.read(|cluster| fit::missing_volumes(pool, cluster)).await?).await
+        }
+    }
 
     /// A fresh read.
     fn node(&self, id: &str) -> impl Future<Output = Result<Option<Node>, Error>> + Send;
 
     /// A fresh read.
-    fn allocs(&self, node: &str) -> impl Future<Output = Result<Vec<Alloc>, Error>> + Send;
+    fn work_on(&self, node: &str) -> impl Future<Output = Result<Work, Error>> + Send;
 
     fn sight(&self) -> impl Future<Output = Result<Sight, Error>> + Send;
 
@@ -69,16 +84,20 @@ impl Nomad for View {
         View::load_jobs(self, jobs).await
     }
 
+    async fn load_volumes(&self, volumes: BTreeSet<VolumeId>) -> Result<(), Error> {
+        View::load_volumes(self, volumes).await
+    }
+
+    async fn relist(&self) -> Result<(), Error> {
+        View::relist(self).await
+    }
+
     async fn node(&self, id: &str) -> Result<Option<Node>, Error> {
         self.refresh_node(id).await
     }
 
-    async fn allocs(&self, node: &str) -> Result<Vec<Alloc>, Error> {
-        Ok(self
-            .client()
-            .get::<Option<_>>(&["node", node, "allocations"], &[("namespace", "*")])
-            .await?
-            .unwrap_or_default())
+    async fn work_on(&self, node: &str) -> Result<Work, Error> {
+        self.client().work_on(node).await
     }
 
     async fn sight(&self) -> Result<Sight, Error> {

@@ -34,6 +34,7 @@ impl Permits {
         Some(Settings {
             replace_never_joined: replaces(first),
             respect_protection: live().any(|grant| grant.settings.respect_protection),
+            disk_copy_timeout: live().map(|grant| grant.settings.disk_copy_timeout).max()?,
             trust_token: live().all(|grant| grant.settings.trust_token),
             ..first.settings.clone()
         })

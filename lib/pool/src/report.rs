@@ -40,8 +40,8 @@ pub fn status(
         starting: census.number(Role::Starting),
         leaving: census.number(Role::Leaving),
         last_event: our_drains.filter_map(|node| drain_start(node)).chain(activities.last_event).max(),
-        retirements: census.retirements.iter().map(retirement).collect(),
-        warnings: warnings(census, activities, settings, memory, now),
+        retirements: census.retirements.iter().map(|each| retirement(each, memory)).collect(),
+        warnings: warnings(census, cluster, activities, settings, memory, now),
         reach: reach(census, cluster, settings),
         ..Status::default()
     }
@@ -79,7 +79,9 @@ fn drain_start(node: &Node) -> Option<Timestamp> {
     node.last_drain.as_ref()?.started_at.parse().ok()
 }
 
-fn retirement(retirement: &Retirement) -> target::Retirement {
+fn retirement(retirement: &Retirement, memory: &Memory) -> target::Retirement {
+    let copies = memory.disk_copies.get(&retirement.node.id);
+    let copying = copies.iter().flat_map(|copies| &copies.allocs).map(|alloc| format!("{alloc} to copy its disk"));
     let state = match retirement.stage {
         Stage::Draining => "draining",
         Stage::Empty => "empty",
@@ -91,9 +93,9 @@ fn retirement(retirement: &Retirement) -> target::Retirement {
         node: retirement.node.id.clone(),
         instance: retirement.mark.instance.clone(),
         state: state.into(),
-        waiting_for: retirement.waiting_for.clone(),
+        waiting_for: retirement.waiting_for.iter().cloned().chain(copying).collect(),
         since: drain_start(&retirement.node),
-        deadline: retirement.node.drain_deadline.parse().ok(),
+        deadline: copies.map(|copies| copies.limit).or(retirement.node.drain_deadline.parse().ok()),
     }
 }
 
@@ -107,6 +109,9 @@ fn why(member: &Member, settings: &Settings) -> String {
             "Nomad no longer lists its node; check the machine, and terminate it if it is dead".into()
         }
         Standing::Initializing => "its node is initializing".into(),
+        Standing::NeverEligible => "its node joined ineligible, and waits for someone to make it eligible".into(),
+        Standing::Reused => "it is back from the warm pool, and its node is being made eligible".into(),
+        Standing::Retained => "the cloud has given up its termination and keeps it running; terminate it again".into(),
         Standing::Down => "its node is down".into(),
         Standing::OutsidePool => member.node.as_ref().and_then(|node| mismatch(node, settings)).unwrap_or_default(),
         Standing::Retiring => "we are retiring it".into(),
@@ -126,6 +131,7 @@ fn mismatch(node: &Node, settings: &Settings) -> Option<String> {
 
 fn warnings(
     census: &Census,
+    cluster: &Cluster,
     activities: &Activities,
     settings: &Settings,
     memory: &Memory,
@@ -139,9 +145,14 @@ fn warnings(
             .filter(|_| census.unfilled > 0)
             .map(|why| format!("{} launches are unfilled: {why}", census.unfilled)),
     );
-    for standing in
-        [Standing::NeverJoined, Standing::Forgotten, Standing::OutsidePool, Standing::InDoubt, Standing::LongDown]
-    {
+    for standing in [
+        Standing::NeverJoined,
+        Standing::Forgotten,
+        Standing::OutsidePool,
+        Standing::InDoubt,
+        Standing::LongDown,
+        Standing::Retained,
+    ] {
         let members: Vec<_> = census.members.iter().filter(|member| member.standing == standing).collect();
         let ids: Vec<_> = members.iter().map(|member| member.instance.id.clone()).collect();
         warnings.extend(members.first().map(|member| format!("{}: {}", some_of(&ids, ", "), why(member, settings))));
@@ -166,8 +177,39 @@ fn warnings(
     );
     warnings.extend(memory.trouble.as_ref().map(|why| format!("retirements are waiting: {why}")));
     warnings.extend(census.outage().or_else(|| census.too_many_unseen().filter(|_| settings.replace_never_joined)));
+    warnings.extend(census.about_excess());
+    warnings.extend(cost_of_the_deadline(census, cluster, settings));
+    warnings.extend(unjudged_nodes(cluster, settings));
     warnings.extend(census.group.warnings.iter().cloned());
     warnings
+}
+
+fn cost_of_the_deadline(census: &Census, cluster: &Cluster, settings: &Settings) -> Option<String> {
+    let deadline = settings.drain.deadline;
+    let applies = settings.deadline_is_set && !deadline.is_zero() && !settings.selector.takes_only_empty();
+    if !applies || !cluster.loses_batch_work_at_a_deadline() {
+        return None;
+    }
+    let nodes = census.members.iter().filter_map(|member| member.node.as_ref());
+    let batch =
+        nodes.flat_map(|node| cluster.allocs_on(&node.id)).filter(|alloc| alloc.is_batch() && alloc.is_wanted());
+    let batch: Vec<_> = batch.map(|alloc| alloc.label()).collect();
+    (!batch.is_empty()).then(|| {
+        format!(
+            "batch work that outlasts node_drain_deadline ({}) is stopped, and this Nomad never runs it again: {}; \
+             remove the key to let it finish",
+            duration::format(deadline),
+            some_of(&batch, ", ")
+        )
+    })
+}
+
+fn unjudged_nodes(cluster: &Cluster, settings: &Settings) -> Option<String> {
+    let serving = settings.pool.nodes(cluster).filter(|node| node.is_serving());
+    let nodes: Vec<_> =
+        serving.filter_map(|node| Some(format!("{} ({})", node.name, node.unjudged.as_ref()?))).collect();
+    (!nodes.is_empty())
+        .then(|| format!("nodes that cannot be judged are not counted on as room: {}", some_of(&nodes, ", ")))
 }
 
 /// Every instance of the group, and then every other live node with the reason that it is left out.

@@ -2,13 +2,14 @@
 //!
 //! ```text
 //! draining -> empty -> terminating -> gone -> purged
-//!     \---------\--> returning -> taken back
+//!     \---------\--> returning <-- parked <-/
+//!                       \--> taken back
 //! ```
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use tidewright_nomad::{Alloc, ClientStatus, Node};
+use tidewright_nomad::{Alloc, ClientStatus, Node, NodeStatus};
 
 use crate::{
     Group, Lifecycle, Memory, Settings,
@@ -30,7 +31,11 @@ pub enum Step {
     Wait,
     RepeatDrain,
     TakeBack(String),
+    /// Look whether the copies of its ephemeral disks have ended.
+    AwaitDiskCopies,
     Terminate,
+    /// Record that its instance is in a warm pool.
+    Park,
     Purge,
 }
 
@@ -70,16 +75,20 @@ impl Retirement {
             .filter(|alloc| alloc.status != ClientStatus::Ended && !(alloc.is_system() && mark.ignore_system_jobs))
             .collect();
         let stage = match member {
+            // It waits in the warm pool. To purge it would make it register again, as eligible.
+            None if mark.parked && node.status != NodeStatus::Down => return None,
             // A reused instance would come back as this ineligible, marked node.
             None if mark.purge || group.reuses_instances => Stage::Gone,
             None => return None,
+            Some(member) if member.standing == Standing::Retained => return None,
             Some(member) if member.standing == Standing::Terminating => Stage::Terminating,
-            Some(_) if mark.returning => Stage::Returning,
+            Some(member) if mark.parked && member.instance.lifecycle != Lifecycle::InService => return None,
+            Some(_) if mark.returning || mark.parked => Stage::Returning,
             Some(_) if node.draining || !left.is_empty() => Stage::Draining,
             Some(_) => Stage::Empty,
         };
         Some(Self {
-            waiting_for: left.iter().map(|alloc| format!("{} ({:.8})", alloc.group, alloc.id)).collect(),
+            waiting_for: left.iter().map(|alloc| alloc.label()).collect(),
             has_work: left.iter().any(|alloc| alloc.is_wanted() && !alloc.is_system()),
             is_idle: stage == Stage::Draining
                 && node.draining
@@ -106,13 +115,20 @@ impl Retirement {
         let attempts = memory.attempts.get(&self.mark.instance);
         let backing_off = attempts.is_some_and(|attempts| now < attempts.not_before);
         let refused = attempts.and_then(|attempts| attempts.refused.clone());
+        let copies = memory.disk_copies.get(&self.node.id);
+        let may_live_on = census.group.reuses_instances && self.node.status != NodeStatus::Down;
         match self.stage {
+            Stage::Gone if may_live_on => Step::Park,
             Stage::Gone if census.outage().is_none() => Step::Purge,
             Stage::Gone | Stage::Terminating => Step::Wait,
+            Stage::Returning if self.mark.parked => Step::TakeBack("its instance is back from the warm pool".into()),
             Stage::Returning => Step::TakeBack("it was being taken back".into()),
             Stage::Draining | Stage::Empty if backing_off => Step::Wait,
             Stage::Draining | Stage::Empty => match refused.or_else(|| self.obstacle(&census.group, settings)) {
                 Some(why) => Step::TakeBack(why),
+                None if self.stage == Stage::Empty && copies.is_some_and(|copies| now < copies.limit) => {
+                    Step::AwaitDiskCopies
+                }
                 None if self.stage == Stage::Empty && census.outage().is_none() => Step::Terminate,
                 None if self.is_idle && memory.repeat_at.get(&self.node.id).is_some_and(|time| now >= *time) => {
                     Step::RepeatDrain

@@ -83,13 +83,15 @@ pub struct Wish<'a> {
     pub own_node: Option<&'a str>,
 }
 
-/// The chosen nodes with their instance IDs. If there are none, the reason.
-pub fn select(
-    census: &Census,
-    cluster: &Cluster,
-    settings: &Settings,
-    wish: &Wish,
-) -> Result<Vec<(Arc<Node>, String)>, String> {
+pub struct Choice {
+    pub node: Arc<Node>,
+    pub instance: String,
+    /// The allocations whose move was judged.
+    pub services: Vec<Box<str>>,
+}
+
+/// The chosen nodes. If there are none, the reason.
+pub fn select(census: &Census, cluster: &Cluster, settings: &Settings, wish: &Wish) -> Result<Vec<Choice>, String> {
     let (mut zones, mut candidates, mut passed_over) = (HashMap::new(), Vec::new(), Vec::new());
     for member in census.members.iter().filter(|member| member.standing == Standing::Serving) {
         let Some(node) = &member.node else { continue };
@@ -100,7 +102,7 @@ pub fn select(
         }
     }
     let mut chosen = Vec::new();
-    DrainCheck::with(&settings.pool, cluster, &census.doomed, |mut check| {
+    DrainCheck::with(&settings.pool, cluster, &census.unsafe_room(), |mut check| {
         // Among equals: from the fullest zone, and then the newest.
         while chosen.len() < wish.nodes as usize
             && let Some(best) = (0..candidates.len()).min_by_key(|index| {
@@ -113,7 +115,9 @@ pub fn select(
                 Err(why) => passed_over.insert(0, format!("{}: {why}", member.instance.id)),
                 Ok(()) => {
                     zones.entry(&member.instance.zone).and_modify(|serving| *serving -= 1);
-                    chosen.push((node.clone(), member.instance.id.clone()));
+                    let services = cluster.allocs_on(&node.id).filter(|alloc| alloc.must_move());
+                    let services = services.map(|alloc| alloc.id.clone()).collect();
+                    chosen.push(Choice { node: node.clone(), instance: member.instance.id.clone(), services });
                 }
             }
         }

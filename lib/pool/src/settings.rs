@@ -24,6 +24,9 @@ pub struct Settings {
     pub pool: Pool,
     pub(crate) selector: Selector,
     pub(crate) drain: Drain,
+    /// The user has chosen the drain's deadline.
+    pub(crate) deadline_is_set: bool,
+    pub(crate) disk_copy_timeout: Duration,
     pub(crate) purge: bool,
     pub(crate) strict: Strictness,
     pub(crate) respect_protection: bool,
@@ -51,6 +54,7 @@ impl Settings {
         let others = [
             Key::policy("node_selector_strategy", KeyType::Text).one_of(&Selector::CHOICES),
             Key::policy("node_drain_deadline", KeyType::Duration).default("15m"),
+            Key::policy("node_disk_copy_timeout", KeyType::Duration).default("15m"),
             Key::policy("node_readiness", KeyType::Text).one_of(&READINESS),
             Key::policy("node_fit_check", KeyType::Bool).default("true"),
             Key::policy("node_join_timeout", KeyType::Duration).default("15m"),
@@ -96,6 +100,8 @@ impl Settings {
                 deadline: duration("node_drain_deadline")?,
                 ignore_system_jobs: flag("node_drain_ignore_system_jobs")?,
             },
+            deadline_is_set: policy.text("node_drain_deadline").is_some(),
+            disk_copy_timeout: duration("node_disk_copy_timeout")?,
             purge: flag("node_purge")?,
             strict: Strictness {
                 initializing: !flag("node_filter_ignore_init")? && strict,

@@ -16,6 +16,7 @@ use tidewright_sdk::{
 
 use crate::{
     Cloud, Engine, Memory, Settings,
+    paced::Paced,
     permits::{Grant, Permits},
 };
 
@@ -53,7 +54,7 @@ impl GroupState {
 }
 
 pub struct PoolTarget<C> {
-    cloud: C,
+    cloud: Paced<C>,
     view: View,
     config: Config,
     host_grants_permits: bool,
@@ -77,7 +78,7 @@ impl<C: Provider> Plugin for PoolTarget<C> {
     async fn configure(config: Config, previous: Option<&Self>) -> Result<Self> {
         Settings::keys().filter(|key| key.in_plugin).try_for_each(|key| key.check(&key.name, &config))?;
         Ok(Self {
-            cloud: C::connect(&config).await?,
+            cloud: Paced::new(C::connect(&config).await?),
             view: View::new(Client::new(&config)?, Scope::Everything),
             host_grants_permits: config.flag(wire::PERMITS)?.unwrap_or(false),
             config,
@@ -99,7 +100,7 @@ impl<C: Provider> PoolTarget<C> {
         settings: &'a Settings,
         state: &'a GroupState,
         permitted: &'a (dyn Fn() -> bool + Sync),
-    ) -> Engine<'a, C, View> {
+    ) -> Engine<'a, Paced<C>, View> {
         Engine {
             cloud: &self.cloud,
             nomad: &self.view,

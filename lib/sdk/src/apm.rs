@@ -1,6 +1,6 @@
 //! APM plugins: queries in, points out.
 
-use std::{process::ExitCode, sync::Arc};
+use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use futures_util::{
     StreamExt,
@@ -77,6 +77,16 @@ pub trait Apm: Plugin {
         self.query(query, range)
     }
 
+    /// [`Self::query`] for a part of a long window, of which the host keeps one point in each `spacing`.
+    fn query_spaced(
+        &self,
+        query: &str,
+        range: Range,
+        _spacing: Duration,
+    ) -> impl Future<Output = Result<Vec<Series>>> + Send {
+        self.query(query, range)
+    }
+
     /// Yields whenever the query's answer is worth reading before the next evaluation.
     fn watch(self: Arc<Self>, _query: String) -> BoxStream<'static, ()> {
         stream::empty().boxed()
@@ -93,11 +103,13 @@ pub fn serve<P: Apm>() -> ExitCode {
 
 impl<P: Apm> Served<P> {
     async fn one_series(&self, request: ext::NotedQuery) -> Result<Series, Status> {
-        let mut all = self
-            .current()?
-            .query_within(&request.query, Range::from_wire(request.time_range), Reach::from_wire(request.reach))
-            .await
-            .map_err(Error::into_status)?;
+        let plugin = self.current()?;
+        let range = Range::from_wire(request.time_range);
+        let answer = match request.spacing_seconds {
+            0 => plugin.query_within(&request.query, range, Reach::from_wire(request.reach)).await,
+            seconds => plugin.query_spaced(&request.query, range, Duration::from_secs(seconds.into())).await,
+        };
+        let mut all = answer.map_err(Error::into_status)?;
         match all.len() {
             0 | 1 => Ok(all.pop().unwrap_or_default()),
             many => Err(Status::unknown(format!(
@@ -111,7 +123,7 @@ impl<P: Apm> Served<P> {
 impl<P: Apm> ApmPluginService for Served<P> {
     async fn query(&self, request: Request<v1::QueryRequest>) -> Reply<v1::QueryResponse> {
         let v1::QueryRequest { query, time_range } = request.into_inner();
-        Ok(Response::new(self.one_series(ext::NotedQuery { query, time_range, reach: None }).await?.to_wire()))
+        Ok(Response::new(self.one_series(ext::NotedQuery { query, time_range, ..Default::default() }).await?.to_wire()))
     }
 
     async fn query_multiple(&self, request: Request<v1::QueryMultipleRequest>) -> Reply<v1::QueryMultipleResponse> {

@@ -17,8 +17,12 @@ fn by_code(action: &str, code: &str, message: &str) -> CloudError {
     let text = format!("AWS {action}: {code}: {message}");
     match code {
         "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" | "NotAuthorized" => {
-            CloudError::Refused(format!("AWS denied the call; allow the IAM action autoscaling:{action} ({message})"))
+            // A call can need the actions of other services, such as to use a launch template.
+            let denied = named_action(message).map_or_else(|| format!("autoscaling:{action}"), String::from);
+            CloudError::Refused(format!("AWS denied {action}; allow the IAM action {denied} ({message})"))
         }
+        // The instance is gone or going, perhaps by an earlier call of ours. A fresh read tells.
+        "ValidationError" if message.contains("No managed instance found") => CloudError::Unsure(text),
         "ValidationError" | "InvalidParameterValue" => CloudError::Refused(text),
         // A signature error quotes the request, with its session token.
         "SignatureDoesNotMatch" | "IncompleteSignature" | "InvalidClientTokenId" | "ExpiredToken" => {
@@ -29,6 +33,28 @@ fn by_code(action: &str, code: &str, message: &str) -> CloudError {
         }
         _ => CloudError::Unsure(text),
     }
+}
+
+fn named_action(message: &str) -> Option<&str> {
+    let (_, rest) = message.split_once("not authorized to perform")?;
+    let word = rest.trim_start_matches(':').split_whitespace().next()?;
+    Some(word.trim_end_matches(['.', ','])).filter(|action| action.contains(':'))
+}
+
+#[test]
+fn a_denial_names_the_action_that_aws_named() {
+    let advice = |message| by_code("UpdateAutoScalingGroup", "AccessDenied", message).to_string();
+    let named = advice("User: arn:aws:sts::1:assumed-role/a is not authorized to perform: iam:PassRole on resource: r");
+    assert!(named.contains("allow the IAM action iam:PassRole ("), "{named}");
+    let unnamed = advice("You are not authorized to perform this operation.");
+    assert!(unnamed.contains("allow the IAM action autoscaling:UpdateAutoScalingGroup ("), "{unnamed}");
+}
+
+#[test]
+fn an_instance_that_is_gone_is_no_refusal() {
+    let gone = "Instance Id not found - No managed instance found for instance ID: i-1";
+    assert!(matches!(by_code("Act", "ValidationError", gone), CloudError::Unsure(_)));
+    assert!(matches!(by_code("Act", "ValidationError", "below the minimum"), CloudError::Refused(_)));
 }
 
 #[test]

@@ -2,22 +2,28 @@
 
 use aws_sdk_autoscaling::types::{self, Activity, AutoScalingGroup};
 use jiff::Timestamp;
-use tidewright_pool::{Activities, CloudError, Group, Instance, Lifecycle};
+use tidewright_pool::{Activities, CloudError, Group, Instance, Lifecycle, Survey};
 
-pub fn read(group: &AutoScalingGroup) -> Result<Group, CloudError> {
+use crate::warnings::{self, is_suspended};
+
+const RETAINED: &str = "Terminating:Retained";
+
+pub fn survey(group: &AutoScalingGroup) -> Result<Survey, CloudError> {
+    let mut survey = Survey::from(read(group)?);
+    let retained = group.instances().iter().filter(|instance| state(instance) == RETAINED);
+    survey.retained = retained.filter_map(|instance| instance.instance_id()).map(Into::into).collect();
+    Ok(survey)
+}
+
+fn state(instance: &types::Instance) -> &str {
+    instance.lifecycle_state().map_or("", |state| state.as_str())
+}
+
+fn read(group: &AutoScalingGroup) -> Result<Group, CloudError> {
     let size = |size: Option<i32>| {
         size.and_then(|size| size.try_into().ok())
             .ok_or_else(|| CloudError::Busy("AWS described the group without its sizes".into()))
     };
-    let suspended =
-        |process| group.suspended_processes().iter().any(|suspended| suspended.process_name() == Some(process));
-    let warnings = [
-        (
-            group.availability_zones().len() > 1 && !suspended("AZRebalance"),
-            "AZRebalance is active on a group in several zones, and terminates instances without a drain; suspend it",
-        ),
-        (suspended("Launch"), "the group's Launch process is suspended, so no instance will start"),
-    ];
     let deleting =
         group.status().filter(|status| !status.is_empty()).map(|status| format!("the group's status is {status:?}"));
     let weighted =
@@ -30,9 +36,9 @@ pub fn read(group: &AutoScalingGroup) -> Result<Group, CloudError> {
         max: size(group.max_size())?,
         instances: group.instances().iter().filter_map(instance).collect(),
         unusable: deleting.or(has_weights(group).then(|| weighted.into())),
-        no_terminations: suspended("Terminate").then(|| "the group's Terminate process is suspended".into()),
+        no_terminations: is_suspended(group, "Terminate").then(|| "the group's Terminate process is suspended".into()),
         reuses_instances: reuse.unwrap_or(false),
-        warnings: warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()).collect(),
+        warnings: warnings::of(group),
     })
 }
 
@@ -51,8 +57,8 @@ fn has_weights(group: &AutoScalingGroup) -> bool {
 }
 
 fn instance(instance: &types::Instance) -> Option<Instance> {
-    let state = instance.lifecycle_state().map_or("", |state| state.as_str());
-    let lifecycle = match state.split(':').next().unwrap_or_default() {
+    let lifecycle = match state(instance).split(':').next().unwrap_or_default() {
+        _ if state(instance) == RETAINED => Lifecycle::SetAside,
         "Warmed" | "Terminated" | "Detached" => return None,
         "InService" => Lifecycle::InService,
         "Terminating" => Lifecycle::Terminating,
@@ -66,6 +72,11 @@ fn instance(instance: &types::Instance) -> Option<Instance> {
         healthy: instance.health_status().is_some_and(|health| health.eq_ignore_ascii_case("healthy")),
         protected: instance.protected_from_scale_in().unwrap_or(false),
     })
+}
+
+pub fn has_terminated(all: &[Activity], instance: &str) -> bool {
+    let names_it = |what: &str| what.starts_with("Terminating") && what.split_whitespace().any(|word| word == instance);
+    all.iter().filter_map(Activity::description).any(names_it)
 }
 
 /// `all` are newest first.

@@ -2,6 +2,7 @@
 
 mod errors;
 mod group;
+mod warnings;
 
 use std::time::Duration;
 
@@ -12,9 +13,10 @@ use aws_config::{
 use aws_sdk_autoscaling::{
     Client,
     config::{self, Credentials},
+    types::Activity,
 };
 use errors::explain;
-use tidewright_pool::{Activities, Cloud, CloudError, Group, PoolTarget, Provider, Vacancy};
+use tidewright_pool::{Activities, Cloud, CloudError, Group, PoolTarget, Provider, Survey, Vacancy};
 use tidewright_sdk::{Config, Description, Error, Key, KeyType, Result};
 
 struct Aws {
@@ -85,10 +87,22 @@ impl Provider for Aws {
     }
 }
 
+impl Aws {
+    /// Only the first page: AWS lists those under way first, then six weeks of the rest, newest first.
+    async fn recent_activities(&self, name: &str) -> Result<Vec<Activity>, CloudError> {
+        let call = self.reads.describe_scaling_activities().auto_scaling_group_name(name).max_records(100);
+        Ok(call.send().await.map_err(explain("DescribeScalingActivities"))?.activities.unwrap_or_default())
+    }
+}
+
 impl Cloud for Aws {
     const INSTANCE_ATTRIBUTE: &str = "unique.platform.aws.instance-id";
 
     async fn group(&self, name: &str) -> Result<Group, CloudError> {
+        Ok(self.survey(name).await?.group)
+    }
+
+    async fn survey(&self, name: &str) -> Result<Survey, CloudError> {
         let pages =
             self.reads.describe_auto_scaling_groups().auto_scaling_group_names(name).into_paginator().items().send();
         let found = pages.try_collect().await.map_err(explain("DescribeAutoScalingGroups"))?;
@@ -97,13 +111,15 @@ impl Cloud for Aws {
                 "there is no Auto Scaling group {name:?}; check `aws_asg_name` and `aws_region`"
             ))
         };
-        group::read(found.iter().find(|group| group.auto_scaling_group_name() == Some(name)).ok_or_else(missing)?)
+        group::survey(found.iter().find(|group| group.auto_scaling_group_name() == Some(name)).ok_or_else(missing)?)
     }
 
-    /// Only the first page: AWS lists those under way first, then six weeks of the rest, newest first.
     async fn activities(&self, name: &str) -> Result<Activities, CloudError> {
-        let call = self.reads.describe_scaling_activities().auto_scaling_group_name(name).max_records(100);
-        Ok(group::activities(call.send().await.map_err(explain("DescribeScalingActivities"))?.activities()))
+        Ok(group::activities(&self.recent_activities(name).await?))
+    }
+
+    async fn has_terminated(&self, name: &str, instance: &str) -> Result<bool, CloudError> {
+        Ok(group::has_terminated(&self.recent_activities(name).await?, instance))
     }
 
     /// Only the newest refresh can be active.

@@ -59,6 +59,7 @@ pub async fn measure(view: &View, fold: Fold, metric: GroupMetric, group: &Group
             cluster.allocs_of(group).filter(|alloc| alloc.status == ClientStatus::Running).cloned().collect()
         })
         .await?;
+    let running_count = running.len();
     let read = |alloc: Alloc| async move {
         let stats: Stats = view
             .client()
@@ -77,7 +78,13 @@ pub async fn measure(view: &View, fold: Fold, metric: GroupMetric, group: &Group
         Fold::Max => f64::max,
     });
     let folded = folded.ok_or_else(|| {
-        Error::failed(format!("{group} has no running allocation with statistics that this token can read"))
+        Error::failed(match running_count {
+            0 => format!("{group} has no running allocation that this token can read"),
+            _ => format!(
+                "no allocation of {group} has statistics yet; from Nomad 1.10.2, clients gather them only with \
+                 `telemetry {{ publish_allocation_metrics = true }}`"
+            ),
+        })
     })?;
     Ok(if fold == Fold::Avg { folded / values.len() as f64 } else { folded })
 }

@@ -17,10 +17,7 @@ use futures_util::{
 use jiff::Timestamp;
 use query::{PoolMetric, Query};
 use tidewright_nomad::{Client, Cluster, Scope, Sight, View};
-use tidewright_pool::{
-    Pool,
-    fit::{self, Planner},
-};
+use tidewright_pool::{Nomad, Pool, fit::Planner};
 use tidewright_sdk::{
     Apm, Config, Description, Error, Key, KeyType, Plugin, Point, Result,
     apm::{self, Range, Series},
@@ -85,7 +82,7 @@ impl NomadApm {
         look: impl FnOnce(&Cluster, &mut Planners) -> T,
     ) -> Result<T> {
         if load_jobs {
-            self.pools.load_jobs(self.pools.read(|cluster| fit::missing_jobs(pool, cluster)).await?).await?;
+            self.pools.load_for_the_model(pool).await?;
         }
         let planned = self.pools.read(|cluster| {
             let mut planners = self.planners.lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,21 +1,33 @@
 //! The `nomad-target` target: a task group's count.
 
 mod scales;
+mod writers;
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use scales::Scales;
+use serde::Deserialize;
 use serde_json::json;
-use tidewright_nomad::{Client, GroupId, JobId};
+use tidewright_nomad::{Client, GroupId, JobId, JobKind};
 use tidewright_sdk::{
     Config, Description, Error, Key, KeyType, Plugin, Result, Target,
     target::{self, Action, Ask, Status},
 };
+use writers::Writers;
+
+/// What the scale status lacks. Its own `JobModifyIndex` is another index.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct JobHead {
+    r#type: JobKind,
+    job_modify_index: u64,
+}
 
 struct NomadTarget {
     client: Client,
     scales: Scales,
+    writers: Arc<Writers>,
     /// For a policy that names none.
     namespace: String,
 }
@@ -28,10 +40,11 @@ impl Plugin for NomadTarget {
             .with_keys(tidewright_nomad::keys())
     }
 
-    async fn configure(config: Config, _: Option<&Self>) -> Result<Self> {
+    async fn configure(config: Config, previous: Option<&Self>) -> Result<Self> {
         let client = Client::new(&config)?;
         let namespace = config.text("nomad_namespace").filter(|name| *name != "*").unwrap_or("default").into();
-        Ok(Self { scales: Scales::new(client.clone()), client, namespace })
+        let writers = previous.map(|previous| previous.writers.clone()).unwrap_or_default();
+        Ok(Self { scales: Scales::new(client.clone()), writers, client, namespace })
     }
 }
 
@@ -43,6 +56,14 @@ impl NomadTarget {
         };
         Ok(GroupId { job, name: policy.required("Group")?.into() })
     }
+
+    /// None if the token may scale the job but not read it.
+    async fn head(&self, job: &JobId) -> Result<Option<JobHead>> {
+        match self.client.find(&["job", &job.id], &[("namespace", &job.namespace)]).await {
+            Err(tidewright_nomad::Error::Denied { .. }) => Ok(None),
+            other => Ok(other?),
+        }
+    }
 }
 
 impl Target for NomadTarget {
@@ -53,7 +74,10 @@ impl Target for NomadTarget {
 
     async fn scale(self: Arc<Self>, policy: Config, action: Action) -> Result<()> {
         let group = self.group(&policy)?;
-        // Nomad has no check-and-set for this, scales stopped jobs, and makes a job version of an unchanged count.
+        let _writing = self.writers.lock(&group.job).await;
+        // It is read before the count, so that its index vouches for that.
+        let head = self.head(&group.job).await?;
+        // Nomad scales stopped jobs, and makes a job version of an unchanged count.
         let status = self.scales.fresh(&group.job).await?.status(&group)?;
         let count = status.capacity().count();
         status.not_ready.map_or(Ok(()), |why| Err(Error::Declined(why)))?;
@@ -63,8 +87,22 @@ impl Target for NomadTarget {
         } else if action.permit_until.is_some_and(|until| until <= Timestamp::now()) {
             return Err(Error::declined("its permit has run out"));
         }
-        // With no count, Nomad records only the event.
-        let body = json!({ "Count": action.count, "Target": { "Job": group.job.id, "Group": group.name }, "Message": action.reason, "Meta": action.meta });
+        // With no count, Nomad records only the event. From 1.9.4 it crashes on that for a system job.
+        match (action.count, &head) {
+            (None, Some(JobHead { r#type: JobKind::System, .. })) => {
+                return Err(Error::declined("it is a system job, on which Nomad cannot record a dry run"));
+            }
+            (None, None) => return Ok(()),
+            _ => {}
+        }
+        let body = json!({
+            "Count": action.count,
+            "Target": { "Job": group.job.id, "Group": group.name },
+            "Message": action.reason,
+            "Meta": action.meta,
+            // From Nomad 1.8.2, a check-and-set.
+            "JobModifyIndex": head.map_or(0, |head| head.job_modify_index),
+        });
         let sent = self
             .client
             .put::<serde_json::Value>(&["job", &group.job.id, "scale"], &[("namespace", &group.job.namespace)], &body)
@@ -73,6 +111,9 @@ impl Target for NomadTarget {
         match sent {
             Err(tidewright_nomad::Error::Refused { text, .. }) if text.contains("active deployment") => {
                 Err(Error::declined("a deployment is running, and Nomad allows no scaling until it ends"))
+            }
+            Err(tidewright_nomad::Error::Refused { text, .. }) if text.contains("conflicting job modify index") => {
+                Err(Error::declined("the job changed while this was decided"))
             }
             other => Ok(other.map(drop)?),
         }

@@ -8,11 +8,11 @@ use std::{
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use tidewright_nomad::{Client, GroupId, JobId};
+use tidewright_nomad::{Client, Events, GroupId, JobId, News};
 use tidewright_sdk::{Error, Result, target::Status};
 use tokio_util::task::AbortOnDropHandle;
 
-/// A purge sends no event and a lagging stream skips silently, so no answer is kept for longer.
+/// A lagging stream skips silently, so no answer is kept for longer.
 const LIFETIME: Duration = Duration::from_secs(180);
 
 #[derive(Deserialize)]
@@ -136,31 +136,37 @@ impl Scales {
 }
 
 async fn follow(client: Client, slots: Arc<Slots>) {
+    let mut events = Events::new(client, &["Job", "Allocation"]);
     loop {
-        let pause = match client.events(&["Job", "Allocation"]).await {
-            Err(tidewright_nomad::Error::Denied { .. }) => LIFETIME,
+        let pause = match events.open().await {
+            // The token may not stream.
+            Ok(false) => LIFETIME,
             Err(_) => Duration::from_secs(2),
-            Ok(mut events) => {
+            Ok(true) => {
                 *lock(&slots) = Some(HashMap::new());
-                let mut sweep = Instant::now() + LIFETIME;
-                while let Ok((_, events)) = events.next().await {
-                    let mut slots = lock(&slots);
-                    let slots = slots.get_or_insert_default();
-                    for Event { namespace, payload } in events {
-                        let subject = payload.job.or(payload.allocation);
-                        subject.and_then(|subject| {
-                            slots.remove(&JobId { namespace, id: subject.job.unwrap_or(subject.id) })
-                        });
-                    }
-                    if sweep < Instant::now() {
-                        slots.retain(|_, slot| slot.get().is_some_and(|(expires, _)| *expires > sweep));
-                        sweep = Instant::now() + LIFETIME;
-                    }
-                }
+                forget_what_changes(&mut events, &slots).await;
                 *lock(&slots) = None;
                 Duration::from_secs(1)
             }
         };
         tokio::time::sleep(pause).await;
+    }
+}
+
+/// Returns once the stream may have missed something.
+async fn forget_what_changes(events: &mut Events<Event>, slots: &Slots) {
+    let mut sweep = Instant::now() + LIFETIME;
+    while let Ok(News::Line { events, .. }) = events.next().await {
+        let mut slots = lock(slots);
+        let slots = slots.get_or_insert_default();
+        for Event { namespace, payload } in events {
+            if let Some(subject) = payload.job.or(payload.allocation) {
+                slots.remove(&JobId { namespace, id: subject.job.unwrap_or(subject.id) });
+            }
+        }
+        if sweep < Instant::now() {
+            slots.retain(|_, slot| slot.get().is_some_and(|(expires, _)| *expires > sweep));
+            sweep = Instant::now() + LIFETIME;
+        }
     }
 }

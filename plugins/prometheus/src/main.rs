@@ -2,13 +2,14 @@
 
 mod reply;
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 
 use jiff::Timestamp;
-use reqwest::{
-    Certificate, Client, RequestBuilder, StatusCode, Url,
-    header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue},
-};
+use reply::Reply;
+use tidewright_http::{Credentials, Http, Method, Options, StatusCode, Tls, describe, web_url};
 use tidewright_sdk::{
     Apm, Config, Description, Error, Key, KeyType, Plugin, Result,
     apm::{self, Range, Series},
@@ -21,12 +22,16 @@ const CONNECTIONS: usize = 8;
 /// Prometheus refuses a range of more than 11,000 points.
 const MOST_POINTS: u64 = 10_800;
 const REPLY_LIMIT: usize = 32 << 20;
+/// Unless they are told this, Thanos and VictoriaMetrics answer from the stores that happen to be up.
+const WHOLE_ANSWERS: [(&str, &str); 2] = [("partial_response", "false"), ("deny_partial_response", "1")];
+
+type Parameters = Vec<(&'static str, String)>;
 
 struct Prometheus {
-    client: Client,
-    address: String,
-    basic_auth: Option<(String, String)>,
+    http: Http,
     slots: Semaphore,
+    /// The server takes no parameters but Prometheus's own, so [`WHOLE_ANSWERS`] is left out.
+    is_strict: AtomicBool,
 }
 
 impl Plugin for Prometheus {
@@ -43,62 +48,43 @@ impl Plugin for Prometheus {
     }
 
     async fn configure(config: Config, _: Option<&Self>) -> Result<Self> {
-        let address = config.required("address")?;
-        let url = Url::parse(address).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url =
-            url.ok_or_else(|| Error::failed("`address` is not a URL; write one such as http://prometheus:9090"))?;
-        let headers = headers(&config)?;
-        let [user, password] =
-            ["basic_auth_user", "basic_auth_password"].map(|key| config.text(key).unwrap_or_default().to_owned());
-        let basic_auth =
-            (user.len() + password.len() > 0 && !headers.contains_key(AUTHORIZATION)).then_some((user, password));
-
-        let skip_verify = config.flag("skip_verify")?.unwrap_or(false);
+        let url = web_url(config.required("address")?)
+            .ok_or_else(|| Error::failed("`address` is not a URL; write one such as http://prometheus:9090"))?;
+        let tls = Tls {
+            roots: config.text("ca_cert").map(Into::into),
+            skip_verify: config.flag("skip_verify")?.unwrap_or(false),
+            ..Tls::default()
+        };
         // Most replies are tiny, and compressing one costs Prometheus more than the query does.
-        let mut client =
-            Client::builder().no_gzip().default_headers(headers).tls_danger_accept_invalid_certs(skip_verify);
-        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-            client = client.no_proxy();
-        }
-        if let Some(path) = config.text("ca_cert") {
-            let pem =
-                std::fs::read(path).map_err(|error| Error::failed(format!("cannot read `ca_cert` {path}: {error}")))?;
-            let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
-            client = client.tls_certs_only(
-                roots.ok_or_else(|| Error::failed(format!("`ca_cert` {path} holds no PEM certificate")))?,
-            );
-        } else if url.scheme() == "http" {
-            // Plain HTTP must work in an image that has no system roots.
-            client = client.tls_certs_only([]);
-        }
-        Ok(Self {
-            client: client.build()?,
-            address: address.trim_end_matches('/').into(),
-            basic_auth,
-            slots: Semaphore::new(CONNECTIONS),
-        })
+        let options = Options { tls, credentials: credentials(&config)?, gzip: false, ..Options::default() };
+        Ok(Self { http: Http::new(url, options)?, slots: Semaphore::new(CONNECTIONS), is_strict: false.into() })
     }
 }
 
-fn headers(config: &Config) -> Result<HeaderMap> {
-    let header =
-        |(name, value): (&str, &String)| match (HeaderName::try_from(name), HeaderValue::try_from(value.trim())) {
-            (Ok(name), Ok(value)) => Ok((name, value)),
-            _ => Err(Error::failed(format!(
+/// A `header_Authorization` wins over the basic ones.
+fn credentials(config: &Config) -> Result<Credentials> {
+    let mut credentials = match (config.text("basic_auth_user"), config.text("basic_auth_password")) {
+        (None, None) => Credentials::default(),
+        (user, password) => Credentials::basic(user.unwrap_or_default(), password.unwrap_or_default()),
+    };
+    for (name, value) in config.0.iter().filter_map(|(key, value)| Some((key.strip_prefix("header_")?, value))) {
+        credentials = credentials.with_header(name, value).ok_or_else(|| {
+            Error::failed(format!(
                 "`header_{name}` is not a valid HTTP header; remove spaces from its name and line breaks from its value"
-            ))),
-        };
-    config.0.iter().filter_map(|(key, value)| Some((key.strip_prefix("header_")?, value))).map(header).collect()
+            ))
+        })?;
+    }
+    Ok(credentials)
 }
 
 /// The API path and the parameters of a query.
-fn parameters(query: &str, Range { from, to }: Range) -> (&'static str, Vec<(&'static str, String)>) {
+fn parameters(query: &str, Range { from, to }: Range, spacing: Duration) -> (&'static str, Parameters) {
     let seconds = |time: Timestamp| format!("{:.3}", time.as_millisecond() as f64 / 1000.0);
     if from == to {
         return ("query", vec![("query", query.into()), ("time", seconds(to))]);
     }
     let window = duration::between(from, to).as_secs();
-    let step = window.div_ceil(MOST_POINTS).max(1);
+    let step = window.div_ceil(MOST_POINTS).max(spacing.as_secs()).max(1);
     // Steps count from the start. Move it so that the last one lands on the end, which is the point that matters.
     let start = duration::before(to, Duration::from_secs(window / step * step));
     (
@@ -108,38 +94,52 @@ fn parameters(query: &str, Range { from, to }: Range) -> (&'static str, Vec<(&'s
 }
 
 impl Prometheus {
-    async fn send(&self, mut request: RequestBuilder) -> Result<(StatusCode, Vec<u8>)> {
-        if let Some((user, password)) = &self.basic_auth {
-            request = request.basic_auth(user, Some(password));
-        }
-        let mut reply = request.send().await.map_err(reqwest::Error::without_url)?;
+    async fn send(&self, method: Method, path: &str, parameters: &Parameters) -> Result<Reply> {
+        let request = self.http.request(method.clone(), &["api", "v1", path]);
+        let request = if method == Method::POST { request.form(parameters) } else { request.query(parameters) };
+        let mut reply = self.http.send(request).await.map_err(Error::Failed)?;
         let mut body = Vec::new();
-        while let Some(chunk) = reply.chunk().await.map_err(reqwest::Error::without_url)? {
+        while let Some(chunk) = reply.chunk().await.map_err(|error| Error::Failed(describe(error)))? {
             body.extend_from_slice(&chunk);
             if body.len() > REPLY_LIMIT {
                 return Err(Error::failed("the reply is over 32 MiB; aggregate the query to one series"));
             }
         }
-        Ok((reply.status(), body))
+        Ok(Reply { status: reply.status(), body })
     }
 
-    async fn fetch(&self, query: &str, range: Range) -> Result<Vec<Series>> {
-        let _slot = self.slots.acquire().await?;
-        let (path, parameters) = parameters(query, range);
-        let url = format!("{}/api/v1/{path}", self.address);
-        let (status, body) = match self.send(self.client.post(&url).form(&parameters)).await? {
-            (StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED, _) => {
-                self.send(self.client.get(&url).query(&parameters)).await?
+    async fn post_or_get(&self, path: &str, parameters: &Parameters) -> Result<Reply> {
+        let reply = self.send(Method::POST, path, parameters).await?;
+        match reply.status {
+            StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED => {
+                self.send(Method::GET, path, parameters).await
             }
-            reply => reply,
-        };
-        reply::read(status, &body)
+            _ => Ok(reply),
+        }
+    }
+
+    async fn fetch(&self, query: &str, range: Range, spacing: Duration) -> Result<Vec<Series>> {
+        let _slot = self.slots.acquire().await?;
+        let (path, parameters) = parameters(query, range, spacing);
+        if !self.is_strict.load(Relaxed) {
+            let whole = WHOLE_ANSWERS.map(|(name, value)| (name, value.to_owned()));
+            let reply = self.post_or_get(path, &[parameters.as_slice(), &whole].concat()).await?;
+            if !reply.refuses_parameter("partial_response") || query.contains("partial_response") {
+                return reply.series();
+            }
+            self.is_strict.store(true, Relaxed);
+        }
+        self.post_or_get(path, &parameters).await?.series()
     }
 }
 
 impl Apm for Prometheus {
     async fn query(&self, query: &str, range: Range) -> Result<Vec<Series>> {
-        let fetched = tokio::time::timeout(TIMEOUT, self.fetch(query, range)).await;
+        self.query_spaced(query, range, Duration::ZERO).await
+    }
+
+    async fn query_spaced(&self, query: &str, range: Range, spacing: Duration) -> Result<Vec<Series>> {
+        let fetched = tokio::time::timeout(TIMEOUT, self.fetch(query, range, spacing)).await;
         fetched
             .unwrap_or(Err(Error::failed("no answer in 10s")))
             .map_err(|error| Error::failed(format!("Prometheus: {error}")))
@@ -154,7 +154,8 @@ fn main() -> std::process::ExitCode {
 fn a_long_range_takes_longer_steps_that_end_on_time() {
     let to = Timestamp::from_second(2_000_000).unwrap();
     let sent = |window| {
-        let (_, parameters) = parameters("q", Range { from: duration::before(to, Duration::from_secs(window)), to });
+        let range = Range { from: duration::before(to, Duration::from_secs(window)), to };
+        let (_, parameters) = parameters("q", range, Duration::ZERO);
         parameters[1..].iter().map(|(_, value)| value.as_str()).collect::<Vec<_>>().join(" ")
     };
     assert_eq!(sent(0), "2000000.000");

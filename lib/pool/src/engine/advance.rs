@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tidewright_nomad::{ClientStatus, NodeStatus};
+use tidewright_nomad::{Alloc, ClientStatus, NodeStatus};
 use tidewright_sdk::{Result, duration::after};
 
 use super::Engine;
@@ -10,8 +10,8 @@ use crate::{
     Cloud, CloudError, Drain, Lifecycle, Nomad, Vacancy,
     census::{Census, Standing},
     mark::Mark,
-    memory::Attempts,
-    retirement::{Retirement, Step},
+    memory::{Attempts, Refusal},
+    retirement::{Retirement, Stage, Step},
 };
 
 /// How soon to look again after a write.
@@ -45,7 +45,9 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         let group = self.memory().group.clone();
         let marked = self.nomad.read(|cluster| {
             let marked = cluster.nodes().filter(|node| {
-                Mark::on(node).is_some_and(|mark| group.as_ref().is_none_or(|group| *group == mark.group))
+                let is_marked =
+                    Mark::on(node).is_some_and(|mark| group.as_ref().is_none_or(|group| *group == mark.group));
+                is_marked || (node.has_drained_itself() && self.settings.pool.has(node))
             });
             let running =
                 |node: &str| cluster.allocs_on(node).filter(|alloc| alloc.status != ClientStatus::Ended).count();
@@ -72,7 +74,7 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
     async fn pass(&self) -> Result<()> {
         let census = self.census().await?;
         let ends = after((self.now)(), LONGEST_PASS);
-        if !census.retirements.is_empty() {
+        if census.awaits_the_cloud() {
             self.poll_by(after((self.now)(), self.settings.retry_interval));
         }
         self.time_idle_drains(&census);
@@ -90,6 +92,7 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
                 outcome = outcome.and(self.step(&retirement.node.id).await);
             }
         }
+        outcome = outcome.and(self.purge_shut_down(&census).await);
         if self.settings.replace_never_joined
             && census.members.iter().any(|member| member.standing == Standing::NeverJoined)
         {
@@ -117,16 +120,28 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
     async fn step(&self, node: &str) -> Result<()> {
         let sight = self.check_sight().await;
         let census = self.census().await?;
-        let allocs = self.nomad.allocs(node).await?;
+        let work = self.nomad.work_on(node).await?;
         let Some(fresh) = self.nomad.node(node).await?.map(Arc::new) else { return Ok(()) };
         let Some(retirement) =
-            Retirement::of(&fresh, allocs.iter(), &census.group, &census.members, C::INSTANCE_ATTRIBUTE)
+            Retirement::of(&fresh, work.allocs.iter(), &census.group, &census.members, C::INSTANCE_ATTRIBUTE)
         else {
             return Ok(());
         };
         let instance = &retirement.mark.instance;
+        let copying: Vec<_> = work.copying.iter().map(Alloc::label).collect();
+        if retirement.stage == Stage::Empty {
+            let limit = after((self.now)(), self.settings.disk_copy_timeout);
+            self.memory().note_disk_copies(node, copying.clone(), limit);
+        }
         match self.step_of(&retirement, &census) {
-            Step::Wait => {}
+            Step::Wait | Step::AwaitDiskCopies => {}
+            Step::Park => {
+                let mark = Mark { after: fresh.modify_index, parked: true, repeated: false, ..retirement.mark };
+                let drain = Drain { deadline: REPEAT_DEADLINE, ignore_system_jobs: mark.ignore_system_jobs };
+                self.check_permit()?;
+                self.nomad.drain(node, Some(drain), mark.to_meta()).await?;
+                tracing::info!("{} stays ineligible while its instance is in the warm pool", fresh.name);
+            }
             Step::RepeatDrain => {
                 sight?;
                 let mark = Mark { after: fresh.modify_index, repeated: true, ..retirement.mark };
@@ -143,6 +158,10 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
                 sight?;
                 if self.terminate(instance, Vacancy::Close).await? {
                     tracing::info!("terminating {instance}, whose node {} has drained", fresh.name);
+                    if !copying.is_empty() {
+                        let copying = copying.join(", ");
+                        tracing::warn!("node_disk_copy_timeout ran out: {copying} may lose the disk on {instance}");
+                    }
                 }
             }
             Step::Purge => {
@@ -166,6 +185,28 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         Ok(())
     }
 
+    /// `drain_on_shutdown` erases our mark, so these nodes go by whether their instances were the group's.
+    async fn purge_shut_down(&self, census: &Census) -> Result<()> {
+        if !(self.settings.purge || census.group.reuses_instances) || census.outage().is_some() {
+            return Ok(());
+        }
+        for node in &census.shut_down {
+            let Some(instance) = node.attributes.get(C::INSTANCE_ATTRIBUTE) else { continue };
+            let remembered = self.memory().was_member.get(instance).copied();
+            let was_member = match remembered {
+                Some(known) => known,
+                None => self.cloud.has_terminated(&self.settings.group, instance).await?,
+            };
+            self.memory().was_member.insert(instance.into(), was_member);
+            if was_member && self.nomad.node(&node.id).await?.is_some_and(|fresh| fresh.status == NodeStatus::Down) {
+                self.check_permit()?;
+                self.nomad.purge(&node.id).await?;
+                tracing::info!("purged {}, whose instance {instance} is gone", node.name);
+            }
+        }
+        Ok(())
+    }
+
     /// Returns whether the cloud took the call.
     async fn terminate(&self, instance: &str, vacancy: Vacancy) -> Result<bool> {
         self.check_permit()?;
@@ -181,7 +222,7 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
             Err(CloudError::Refused(error)) => {
                 tracing::warn!("terminating {instance} was refused: {error}");
                 attempts.refused = Some(error.clone());
-                memory.refusal = Some((now, error));
+                memory.refusal = Some(Refusal { at: now, instance: instance.into(), why: error });
                 return Ok(false);
             }
         }

@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use tidewright_nomad::Sight;
 use tidewright_sdk::{
     Error, Result,
+    duration::after,
     target::{Ask, Status},
 };
 
@@ -34,7 +35,7 @@ pub struct Engine<'a, C, N> {
 impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
     /// Changes nothing, and needs no permit.
     pub async fn status(&self, ask: Ask) -> Result<Status> {
-        let group = self.cloud.group(&self.settings.group).await?;
+        let group = self.cloud.survey(&self.settings.group).await?;
         // Activities explain; only a strict pool depends on them.
         let (activities, unread) = match self.cloud.activities(&self.settings.group).await {
             Ok(activities) => (activities, None),
@@ -44,6 +45,10 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         let status = self.nomad.read(|cluster| {
             let (mut memory, now) = (self.memory(), (self.now)());
             let census = Census::take(group, cluster, C::INSTANCE_ATTRIBUTE, self.settings, &mut memory, now);
+            // Nothing in Nomad shows that a parked node's instance is back.
+            if !census.retirements.is_empty() {
+                memory.next_poll = memory.next_poll.min(after(now, self.settings.retry_interval));
+            }
             let mut status = report::status(&census, cluster, &activities, self.settings, &memory, now);
             // The last event is unknown, so it may have been just now. A plain host would start a cooldown at every call.
             status.last_event = status.last_event.max((unread.is_some() && ask != Ask::Plain).then_some(now));
@@ -62,7 +67,7 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
 
     /// A fresh read of the group, joined with the watched nodes.
     async fn census(&self) -> Result<Census> {
-        let group = self.cloud.group(&self.settings.group).await?;
+        let group = self.cloud.survey(&self.settings.group).await?;
         let census = self.nomad.read(|cluster| {
             Census::take(group, cluster, C::INSTANCE_ATTRIBUTE, self.settings, &mut self.memory(), (self.now)())
         });

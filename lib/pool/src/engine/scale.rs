@@ -2,17 +2,16 @@
 
 use std::time::Duration;
 
-use tidewright_nomad::NodeStatus;
+use tidewright_nomad::{Alloc, NodeStatus};
 use tidewright_sdk::{Error, Result, target::Action};
 
 use super::Engine;
 use crate::{
     Cloud, Drain, Lifecycle, Nomad,
     census::{Census, Role},
-    fit,
     mark::Mark,
     retirement::{Retirement, Stage},
-    select::{Wish, select},
+    select::{Choice, Wish, select},
 };
 
 impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
@@ -93,7 +92,9 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
     fn could_serve_again(&self, retirement: &Retirement) -> bool {
         let in_service =
             retirement.member.as_ref().is_some_and(|member| member.instance.lifecycle == Lifecycle::InService);
+        // A parked node that is back counts as starting already.
         in_service
+            && !retirement.mark.parked
             && retirement.node.status == NodeStatus::Ready
             && !retirement.is_committed(&self.memory(), (self.now)())
     }
@@ -104,7 +105,9 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
             .memory()
             .recent_refusal((self.now)())
             .map(|why| format!("a termination was refused in the last 15m: {why}"));
-        if let Some(why) = census.group.no_terminations.clone().or(census.outage()).or(refused) {
+        if let Some(why) =
+            census.group.no_terminations.clone().or(census.outage()).or(census.about_excess()).or(refused)
+        {
             return Err(Error::Declined(why));
         }
         let number = |stages: &[Stage]| {
@@ -132,18 +135,20 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         }
         self.check_sight().await?;
         let own_node = self.nomad.own_node().await?;
-        if must_fit {
-            self.nomad
-                .load_jobs(self.nomad.read(|cluster| fit::missing_jobs(&self.settings.pool, cluster)).await?)
-                .await?;
-        }
         let wish = Wish { nodes, must_fit, own_node: own_node.as_deref() };
-        let chosen =
-            self.nomad.read(|cluster| select(census, cluster, self.settings, &wish)).await?.map_err(Error::Declined)?;
+        // A full list is dear, so it is read only when the view shows a node that can go.
+        self.choose(census, &wish).await?;
+        self.nomad.relist().await?;
+        let fresh = self.census().await?;
+        if [Role::Serving, Role::Starting].iter().any(|role| fresh.number(*role) != census.number(*role)) {
+            return Err(Error::declined("the pool changed while this was decided"));
+        }
+        let chosen = self.choose(&fresh, &Wish { nodes: nodes.min(self.allowance(&fresh)?), ..wish }).await?;
 
         let mut started = false;
-        for (node, instance) in chosen {
-            match self.start_retirement(&node.id, instance, &census.group.id).await {
+        for choice in chosen {
+            let node = &choice.node;
+            match self.start_retirement(&choice, &census.group.id, must_fit).await {
                 Ok(went) => started |= went,
                 // Some drains are under way, so this is an action that needs its cooldown.
                 Err(error) if started => {
@@ -156,29 +161,39 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         if started { Ok(()) } else { Err(Error::declined("the chosen nodes changed before they could be drained")) }
     }
 
+    async fn choose(&self, census: &Census, wish: &Wish<'_>) -> Result<Vec<Choice>> {
+        if wish.must_fit {
+            self.nomad.load_for_the_model(&self.settings.pool).await?;
+        }
+        self.nomad.read(|cluster| select(census, cluster, self.settings, wish)).await?.map_err(Error::Declined)
+    }
+
     /// The marked drain is the first write and the only cordon.
-    async fn start_retirement(&self, node: &str, instance: String, group: &str) -> Result<bool> {
+    async fn start_retirement(&self, choice: &Choice, group: &str, must_fit: bool) -> Result<bool> {
+        let node = &choice.node.id;
         let selector = self.settings.selector;
-        let only_if_empty = selector.takes_only_empty();
-        if only_if_empty && self.nomad.allocs(node).await?.iter().any(|alloc| selector.is_put_off_by(alloc)) {
+        let allocs = self.nomad.work_on(node).await?.allocs;
+        let is_unchecked = |alloc: &Alloc| must_fit && alloc.must_move() && !choice.services.contains(&alloc.id);
+        if allocs.iter().any(|alloc| selector.is_put_off_by(alloc) || is_unchecked(alloc)) {
             return Ok(false);
         }
+        let would_lose_work = allocs.iter().any(|alloc| alloc.is_batch() && alloc.is_wanted())
+            && self.nomad.read(|cluster| cluster.loses_batch_work_at_a_deadline()).await?;
         let Some(fresh) = self.nomad.node(node).await?.filter(|node| node.is_serving()) else { return Ok(false) };
-        // With no deadline, work that lands at the last moment is never killed.
+        // With no deadline, work that lands on an empty node at the last moment is never killed.
+        let has_no_deadline = selector.takes_only_empty() || (would_lose_work && !self.settings.deadline_is_set);
         let drain = Drain {
-            deadline: if only_if_empty { Duration::ZERO } else { self.settings.drain.deadline },
+            deadline: if has_no_deadline { Duration::ZERO } else { self.settings.drain.deadline },
             ..self.settings.drain
         };
-        let (purge, ignore_system_jobs) = (self.settings.purge, drain.ignore_system_jobs);
         let mark = Mark {
             group: group.into(),
-            instance,
+            instance: choice.instance.clone(),
             after: fresh.modify_index,
-            purge,
-            ignore_system_jobs,
-            only_if_empty,
-            returning: false,
-            repeated: false,
+            purge: self.settings.purge,
+            ignore_system_jobs: drain.ignore_system_jobs,
+            only_if_empty: selector.takes_only_empty(),
+            ..Mark::default()
         };
         self.check_permit()?;
         self.nomad.drain(node, Some(drain), mark.to_meta()).await?;

@@ -1,51 +1,16 @@
 //! Whether one more allocation of a task group can go into a room.
 
-use std::{cell::RefCell, collections::HashMap, fmt};
+use std::{cell::RefCell, collections::HashMap};
 
-use tidewright_nomad::{Cluster, Constraint, Device, Group, GroupId, Job, JobKind, Node, Resources};
+use tidewright_nomad::{Binding, Cluster, Constraint, Group, GroupId, Job, JobKind, Node, Resources};
 use tidewright_sdk::Config;
 
 use super::{
     constraint::{Rule, glob, is_unique, resolve},
+    obstacle::{Doubt, Obstacle, Verdict, worst},
     room::Room,
+    volumes,
 };
-
-/// Why an allocation cannot go into a room.
-#[derive(Clone, Copy, Debug)]
-pub enum Obstacle<'a> {
-    Datacenters(&'a [String]),
-    NodePool(&'a str),
-    Resource {
-        name: &'static str,
-        needs: u64,
-        free: u64,
-    },
-    Constraint(&'a Constraint),
-    Lacks(&'static str, &'a str),
-    Port(u16),
-    Device(&'a Device),
-    /// Not a proof that it does not fit: the model cannot tell.
-    Unjudged(&'static str, &'a str),
-}
-
-impl fmt::Display for Obstacle<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Datacenters(names) => write!(f, "it runs only in the datacenters {}", names.join(", ")),
-            Self::NodePool(name) => write!(f, "it runs only in the node pool {name}"),
-            Self::Resource { name, needs, free } => write!(f, "it needs {needs} {name} and {free} are free"),
-            Self::Constraint(Constraint { left, operator, right }) => {
-                write!(f, "its constraint `{}` is not met", format!("{left} {operator} {right}").trim())
-            }
-            Self::Lacks(what, name) => write!(f, "it needs the {what} {name}"),
-            Self::Port(port) => write!(f, "its static port {port} is taken"),
-            Self::Device(Device { name, count }) => write!(f, "it needs {count} of the device {name}"),
-            Self::Unjudged(what, name) => write!(f, "its {what} {name} cannot be judged"),
-        }
-    }
-}
-
-type Verdict<'a> = Result<(), Obstacle<'a>>;
 
 /// A `distinct_hosts` or `distinct_property` constraint.
 pub struct Spread<'a> {
@@ -82,6 +47,7 @@ impl<'a> Spread<'a> {
 
 pub struct Ask<'a> {
     pub id: &'a GroupId,
+    cluster: &'a Cluster,
     job: &'a Job,
     pub group: &'a Group,
     rules: Vec<Rule<'a>>,
@@ -95,7 +61,7 @@ impl<'a> Ask<'a> {
     pub fn new(id: &'a GroupId, cluster: &'a Cluster) -> Option<Self> {
         let job = cluster.job(&id.job)?;
         let group = job.group(&id.name)?;
-        let mut ask = Self { id, job, group, rules: vec![], spreads: vec![], by_class: RefCell::default() };
+        let mut ask = Self { id, cluster, job, group, rules: vec![], spreads: vec![], by_class: RefCell::default() };
         for (constraint, whole_job) in
             job.constraints.iter().map(|c| (c, true)).chain(group.constraints.iter().map(|c| (c, false)))
         {
@@ -153,33 +119,58 @@ impl<'a> Ask<'a> {
         self.rules.iter().find(fails).map_or(Ok(()), |rule| Err(Obstacle::Constraint(rule.constraint)))
     }
 
-    /// `Unjudged` comes only when nothing else is in the way.
+    /// `Unjudged` comes only when nothing else is certainly in the way.
     pub fn fits(&self, room: &Room<'a>) -> Verdict<'a> {
-        let size = room.size_of(self.group);
-        if !room.free.covers(size) {
-            let parts = Resources::NAMES.into_iter().zip(size.parts().into_iter().zip(room.free.parts()));
-            return parts
-                .filter(|(_, (needs, free))| needs > free)
-                .try_for_each(|(name, (needs, free))| Err(Obstacle::Resource { name, needs, free }));
+        if let Some(feature) = room.unjudged {
+            let doubt = Doubt::Node { name: &room.node.name, feature };
+            return worst([self.class_verdict(room), Err(Obstacle::Unjudged(doubt))]);
         }
-        let mut unjudged = Ok(());
-        let mut defer = |verdict| match verdict {
-            Err(Obstacle::Unjudged(..)) => {
-                unjudged = verdict;
-                Ok(())
-            }
-            certain => certain,
-        };
-        defer(self.class_verdict(room))?;
-        defer(self.rules_verdict(room, true))?;
-        self.host_has_the_means(room)?;
-        if let Some(spread) = self.spreads.iter().find(|spread| !spread.allows(self.id, room)) {
-            return Err(Obstacle::Constraint(spread.constraint));
-        }
-        unjudged.and(self.beyond_the_model())
+        let checks: [fn(&Self, &Room<'a>) -> Verdict<'a>; 7] = [
+            Self::size_verdict,
+            Self::class_verdict,
+            |ask, room| ask.rules_verdict(room, true),
+            Self::equipment_verdict,
+            |ask, room| volumes::verdict(ask.job, ask.group, room, ask.cluster),
+            Self::spread_verdict,
+            |ask, _| ask.feature_verdict(),
+        ];
+        worst(checks.iter().map(|check| check(self, room)))
     }
 
-    fn class_verdict(&self, room: &Room) -> Verdict<'a> {
+    /// Whether its allocations keep each other off a node, whatever their size.
+    pub fn takes_a_node_each(&self) -> bool {
+        self.spreads.iter().any(Spread::is_by_host) || self.group.static_ports().next().is_some()
+    }
+
+    /// Puts one allocation into a room that it fits.
+    pub fn place(&self, room: &mut Room<'a>) {
+        room.place(self.id, self.group, &self.static_ports(room).unwrap_or_default());
+    }
+
+    fn static_ports(&self, room: &Room) -> Result<Vec<Binding>, Obstacle<'a>> {
+        room.ports.assign(self.group, room.node, self.cluster.tries_every_address())
+    }
+
+    fn size_verdict(&self, room: &Room<'a>) -> Verdict<'a> {
+        let size = room.size_of(self.group);
+        if room.free.covers(size) {
+            return Ok(());
+        }
+        // The model counts one range for the node, where each address has its own.
+        if room.node.addresses.len() > 1 && room.free.covers(Resources { ports: 0, ..size }) {
+            return Err(Obstacle::Unjudged(Doubt::DynamicPorts));
+        }
+        let amounts = size.parts().into_iter().zip(room.free.parts());
+        let mut short = Resources::NAMES.into_iter().zip(amounts).filter(|(_, (needs, free))| needs > free);
+        short.try_for_each(|(name, (needs, free))| Err(Obstacle::Resource { name, needs, free }))
+    }
+
+    fn spread_verdict(&self, room: &Room<'a>) -> Verdict<'a> {
+        let broken = self.spreads.iter().find(|spread| !spread.allows(self.id, room));
+        broken.map_or(Ok(()), |spread| Err(Obstacle::Constraint(spread.constraint)))
+    }
+
+    fn class_verdict(&self, room: &Room<'a>) -> Verdict<'a> {
         let judge = || {
             self.may_run_in(Some(&room.node.datacenter), Some(&room.node.pool))
                 .and_then(|()| self.rules_verdict(room, false))
@@ -198,47 +189,25 @@ impl<'a> Ask<'a> {
             match if about_one_node && room.is_new { rule.holds_on_new(room.node) } else { rule.holds(room.node) } {
                 Some(true) => {}
                 Some(false) => return Err(Obstacle::Constraint(rule.constraint)),
-                None => verdict = Err(Obstacle::Unjudged("constraint on", &rule.constraint.left)),
+                None => verdict = Err(Obstacle::Unjudged(Doubt::Constraint(rule.constraint))),
             }
         }
         verdict
     }
 
-    fn host_has_the_means(&self, room: &Room) -> Verdict<'a> {
-        let (group, node) = (self.group, room.node);
-        let lacks = |what, wanted: &'a [String], has: &[String]| {
-            wanted.iter().find(|name| !has.contains(name)).map(|name| Obstacle::Lacks(what, name))
+    fn equipment_verdict(&self, room: &Room<'a>) -> Verdict<'a> {
+        let has_all = |what, wanted: &'a [String], has: &[String]| {
+            let missing = wanted.iter().find(|name| !has.contains(name));
+            missing.map_or(Ok(()), |name| Err(Obstacle::Lacks { what, name }))
         };
-        let mut volumes = group.volumes.iter().filter(|volume| volume.r#type == "host" && !volume.per_alloc);
-        let obstacle = lacks("driver", &group.drivers, &node.drivers)
-            .or_else(|| lacks("network mode", group.network_mode.as_slice(), &node.network_modes))
-            .or_else(|| lacks("host network", &group.host_networks, &node.host_networks))
-            .or_else(|| room.taken_port(group).map(Obstacle::Port))
-            .or_else(|| room.missing_device(group).map(Obstacle::Device))
-            .or_else(|| {
-                let missing = volumes.find(|wanted| {
-                    !node
-                        .host_volumes
-                        .iter()
-                        .any(|(name, read_only)| *name == wanted.source && (wanted.read_only || !read_only))
-                });
-                missing.map(|volume| Obstacle::Lacks("host volume", &volume.source))
-            });
-        obstacle.map_or(Ok(()), Err)
+        has_all("driver", &self.group.drivers, &room.node.drivers)?;
+        has_all("network mode", self.group.network_mode.as_slice(), &room.node.network_modes)?;
+        self.static_ports(room)?;
+        room.missing_device(self.group).map_or(Ok(()), |device| Err(Obstacle::Device(device)))
     }
 
-    fn beyond_the_model(&self) -> Verdict<'a> {
-        if let Some(volume) =
-            self.group.volumes.iter().find(|volume| volume.r#type != "host" || volume.per_alloc || volume.sticky)
-        {
-            Err(Obstacle::Unjudged("volume", &volume.source))
-        } else if self.group.has_device_constraints {
-            Err(Obstacle::Unjudged("device", "constraint"))
-        } else if self.group.wants_numa {
-            Err(Obstacle::Unjudged("NUMA", "affinity"))
-        } else {
-            Ok(())
-        }
+    fn feature_verdict(&self) -> Verdict<'a> {
+        self.group.unjudged.as_deref().map_or(Ok(()), |feature| Err(Obstacle::Unjudged(Doubt::Feature(feature))))
     }
 }
 

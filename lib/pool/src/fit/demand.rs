@@ -11,9 +11,10 @@ use tidewright_nomad::{Alloc, Cluster, GroupId, Node, Resources};
 use tidewright_sdk::{duration::between, target::Reach};
 
 use super::{
-    ask::{Ask, Obstacle, blocked_groups},
+    ask::{Ask, blocked_groups},
     drain::DrainCheck,
-    room::Room,
+    obstacle::Obstacle,
+    room::{Room, size},
 };
 use crate::{
     Pool,
@@ -139,7 +140,7 @@ impl Planner {
                         demand.notes.push(format!("{waiting}, and a new node did not help: {why}"));
                     } else {
                         trial_nodes |= u32::from(trial.arrived.is_none());
-                        demand.add(&ask, 1);
+                        demand.add(&ask, 1, self.shapes.first());
                         demand.notes.push(format!("{waiting}; trying one node, since {why}"));
                     }
                     trials.insert(ask.id.clone(), trial);
@@ -213,7 +214,7 @@ impl Planner {
         for node in own().filter(|node| node.is_serving() || !any_serving) {
             let system = system_of(node).len();
             let kind = kinds
-                .entry((&node.computed_class, node.capacity.cpu, node.capacity.memory))
+                .entry((&node.computed_class, node.capacity.cpu, node.capacity.memory, node.capacity.slots))
                 .or_insert((0, system, node));
             *kind = if (system, node.create_index) > (kind.1, kind.2.create_index) {
                 (kind.0, system, node)
@@ -255,9 +256,10 @@ impl Planner {
 }
 
 impl Demand {
-    fn add(&mut self, ask: &Ask, count: u32) {
+    fn add(&mut self, ask: &Ask, count: u32, shape: Option<&Shape>) {
+        let each = size(ask.group, shape.map_or(0, |shape| shape.node.mhz_per_core));
         self.blocked += count;
-        self.blocked_size = self.blocked_size + ask.group.ask.times(count.into());
+        self.blocked_size = self.blocked_size + each.times(count.into());
     }
 
     /// First fit, largest first: into the real rooms, then into as many new ones as it takes.
@@ -266,7 +268,8 @@ impl Demand {
             let parts = ask.group.ask.parts().into_iter().zip(shape.node.capacity.parts());
             parts.map(|(needs, has)| needs.saturating_mul(1000) / has.max(1)).max()
         };
-        asks.sort_by_cached_key(|(ask, _)| Reverse(share(ask)));
+        // Those that take a node each go first, so that the rest can fill those nodes.
+        asks.sort_by_cached_key(|(ask, _)| Reverse((ask.takes_a_node_each(), share(ask))));
         let real = rooms.len();
         let mut spread_over: Vec<(&GroupId, &Node)> = Vec::new();
         for (mut ask, count) in asks {
@@ -286,14 +289,14 @@ impl Demand {
                     index += 1;
                     continue;
                 }
-                room.place(ask.id, ask.group);
+                ask.place(room);
                 placed += 1;
                 if !ask.spreads.is_empty() {
                     ask.tally(ask.id, room.node, 1);
                     spread_over.push((ask.id, room.node));
                 }
             }
-            self.add(&ask, placed);
+            self.add(&ask, placed, Some(shape));
         }
         self.new_nodes = (rooms.len() - real) as u32;
         self.notes.insert(0, format!("{} blocked allocations need {} new nodes", self.blocked, self.new_nodes));

@@ -5,11 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use tidewright_nomad::{Cluster, GroupId, Node, NodeStatus, Resources};
+use tidewright_nomad::{Cluster, Group, GroupId, Node, NodeStatus, Resources};
 
 use super::{
-    ask::{Ask, Obstacle, blocked_groups},
+    ask::{Ask, blocked_groups},
+    obstacle::Obstacle,
+    rivals::{Lot, Rivals},
     room::{Room, size},
+    volumes,
 };
 use crate::Pool;
 
@@ -74,7 +77,12 @@ impl<'a> DrainCheck<'a> {
         // It bears on what could have moved there, and on all that its own services compete with.
         let competes = self.cluster.allocs_on(node).any(|alloc| alloc.must_move());
         for (id, moving) in &mut self.moving {
-            moving.ours |= competes || self.asks.get(id).is_some_and(|ask| might_fit(ask, &room));
+            let ask = self.asks.get(id);
+            // Nothing could make blocked work that is unjudged sure of a place, so it would hold every node.
+            if moving.from.is_empty() && ask.is_some_and(|ask| ask.group.unjudged.is_some()) {
+                continue;
+            }
+            moving.ours |= competes || ask.is_some_and(|ask| might_fit(ask, &room));
         }
         for alloc in self.cluster.allocs_on(node).filter(|alloc| alloc.must_move()) {
             self.add(&alloc.group, 1, alloc.resources, Some(room.node)).ours = true;
@@ -126,7 +134,7 @@ impl<'a> DrainCheck<'a> {
     /// The verdict for the last allocation of `ask` to be placed, and the number of rooms that it took.
     fn contest(&self, ask: &Ask<'a>) -> (Result<(), String>, usize) {
         let size = self.moving.get(ask.id).map(|moving| moving.size).unwrap_or_default();
-        let rivals = Rivals::of(ask, &self.moving, &self.asks);
+        let rivals = self.rivals_of(ask);
         let mut properties = ask.spreads.iter().filter(|spread| !spread.is_by_host());
         let property = properties.next().filter(|_| rivals.spoilers > 0);
         if property.is_some() && properties.next().is_some() {
@@ -165,87 +173,33 @@ impl<'a> DrainCheck<'a> {
         };
         (verdict, self.staying.len() + spare.len() * 4)
     }
+
+    fn rivals_of(&self, ask: &Ask<'a>) -> Rivals {
+        let mut spoilers = 0;
+        let mut sizes = Vec::new();
+        for (id, other) in &self.moving {
+            let is_sibling = *id == ask.id;
+            let count = other.count - u64::from(is_sibling);
+            let theirs = if is_sibling { Some(ask) } else { self.asks.get(id) };
+            let spoils = theirs.is_none_or(|theirs| clash(ask.group, theirs.group))
+                || ask.spreads.iter().any(|spread| spread.covers(ask.id, id));
+            if spoils {
+                spoilers += count;
+            } else if count > 0 {
+                sizes.push(Lot { size: other.size, count });
+            }
+        }
+        Rivals::new(spoilers, sizes)
+    }
 }
 
 fn might_fit<'a>(ask: &Ask<'a>, room: &Room<'a>) -> bool {
-    room.free.covers(ask.group.ask) && matches!(ask.fits(room), Ok(()) | Err(Obstacle::Unjudged(..)))
+    !ask.fits(room).is_err_and(|obstacle| obstacle.is_certain())
 }
 
-/// Everything else that moves, seen as an opponent who tries to leave no room for one allocation.
-struct Rivals {
-    /// Those that can each spoil a whole node: by a port, a device or a `distinct_*` constraint.
-    spoilers: u64,
-    /// The rest, which only take room.
-    count: u64,
-    sizes: Vec<(Resources, u64)>,
-    /// For each resource, largest first: a size, and the number and sum of all that come before it.
-    largest_first: [Vec<(u64, u64, u64)>; 4],
-    total: Resources,
-}
-
-impl Rivals {
-    fn of<'a>(ask: &Ask<'a>, moving: &BTreeMap<&GroupId, Moving>, asks: &BTreeMap<&GroupId, Ask<'a>>) -> Self {
-        let (mut spoilers, mut sizes) = (0, Vec::new());
-        for (id, other) in moving {
-            let (count, theirs) =
-                if *id == ask.id { (other.count - 1, Some(ask)) } else { (other.count, asks.get(id)) };
-            let ours = ask.group;
-            let clashes = theirs.is_none_or(|Ask { group: theirs, .. }| {
-                theirs.static_ports.iter().any(|port| ours.static_ports.contains(port))
-                    || !(theirs.devices.is_empty() || ours.devices.is_empty())
-            });
-            if clashes || ask.spreads.iter().any(|spread| spread.covers(ask.id, id)) {
-                spoilers += count;
-            } else if count > 0 {
-                sizes.push((other.size, count));
-            }
-        }
-        let largest_first = [0, 1, 2, 3].map(|part| {
-            sizes.sort_unstable_by_key(|(size, _)| std::cmp::Reverse(size.parts()[part]));
-            let running = |(number, sum): &mut (u64, u64), (size, count): &(Resources, u64)| {
-                let entry = (size.parts()[part], *number, *sum);
-                (*number, *sum) = (*number + count, sum.saturating_add(entry.0.saturating_mul(*count)));
-                Some(entry)
-            };
-            sizes.iter().scan((0, 0), running).collect()
-        });
-        let (count, total) =
-            (sizes.iter().map(|(_, count)| count).sum(), sizes.iter().map(|(size, count)| size.times(*count)).sum());
-        Self { spoilers, count, sizes, largest_first, total }
-    }
-
-    /// The fewest rivals that take more than `spare` of something. None if all of them together do not.
-    fn needed_to_fill(&self, spare: Resources) -> Option<u64> {
-        let fillable = (0..4).filter(|part| self.total.parts()[*part] > spare.parts()[*part]);
-        let needed = |part: usize| {
-            let (steps, spare) = (&self.largest_first[part], spare.parts()[part]);
-            let (size, number, sum) = *steps.get(steps.partition_point(|(_, _, sum)| *sum <= spare).checked_sub(1)?)?;
-            Some(number + (spare - sum).checked_div(size)? + 1)
-        };
-        fillable.filter_map(needed).min()
-    }
-
-    /// Whether one of these rooms must stay open, going by the rivals' number or by their bulk. The spoilers are taken
-    /// to spoil the best ones.
-    fn cannot_fill(&self, spare: &[Resources]) -> bool {
-        let kept = spare.len().saturating_sub(self.spoilers as usize);
-        let sum_of_worst = |mut costs: Vec<f64>| {
-            costs.sort_by(f64::total_cmp);
-            costs.iter().take(kept).sum::<f64>()
-        };
-        let by_number = sum_of_worst(
-            spare.iter().map(|room| self.needed_to_fill(*room).map_or(f64::INFINITY, |count| count as f64)).collect(),
-        );
-
-        // Bulk is measured in shares of all the spare room, over the resources that can run out somewhere.
-        let (all, total) = (spare.iter().copied().sum::<Resources>().parts(), self.total.parts());
-        let scarce: Vec<usize> =
-            (0..4).filter(|part| spare.iter().any(|room| room.parts()[*part] < total[*part])).collect();
-        let shares =
-            |amount: Resources| scarce.iter().map(move |part| amount.parts()[*part] as f64 / all[*part].max(1) as f64);
-        let bulk: f64 = self.sizes.iter().map(|(size, count)| shares(*size).fold(0.0, f64::max) * *count as f64).sum();
-        let by_bulk = sum_of_worst(spare.iter().map(|room| shares(*room).fold(f64::INFINITY, f64::min)).collect());
-
-        kept > 0 && (by_number > self.count as f64 || by_bulk >= bulk)
-    }
+/// Whether one allocation of `theirs` could keep ours off a node, however much room is left there.
+fn clash(ours: &Group, theirs: &Group) -> bool {
+    let shares_a_port = ours.static_ports().any(|port| theirs.static_ports().any(|other| other == port));
+    let both_use_devices = !ours.devices.is_empty() && !theirs.devices.is_empty();
+    shares_a_port || both_use_devices || volumes::exclude_each_other(ours, theirs)
 }

@@ -4,36 +4,47 @@ mod ask;
 mod constraint;
 mod demand;
 mod drain;
+mod obstacle;
+mod ports;
+mod rivals;
 mod room;
 mod version;
+mod volumes;
 
 use std::collections::BTreeSet;
 
 pub use demand::{Demand, Planner};
 pub use drain::DrainCheck;
-use tidewright_nomad::{Alloc, Cluster, GroupId, JobId};
+use tidewright_nomad::{Alloc, Cluster, GroupId, JobId, VolumeId};
 
 use crate::Pool;
 
 /// The jobs that must be loaded before the model is asked about this pool.
 pub fn missing_jobs(pool: &Pool, cluster: &Cluster) -> BTreeSet<JobId> {
-    let services = pool.nodes(cluster).flat_map(|node| cluster.allocs_on(&node.id)).filter(|alloc| alloc.must_move());
-    let jobs = services.map(|alloc| &alloc.group.job).chain(cluster.blocked().map(|evaluation| &evaluation.job));
+    let running = pool.nodes(cluster).flat_map(|node| {
+        // Work of any kind may hold a claim on a dynamic volume.
+        let all_matter = volumes::has_dynamic_volume(node);
+        cluster.allocs_on(&node.id).filter(move |alloc| all_matter || alloc.must_move())
+    });
+    let jobs = running.map(|alloc| &alloc.group.job).chain(cluster.blocked().map(|evaluation| &evaluation.job));
     jobs.filter(|job| cluster.job(job).is_none()).cloned().collect()
+}
+
+/// The dynamic volumes that must be loaded after those jobs.
+pub fn missing_volumes(pool: &Pool, cluster: &Cluster) -> BTreeSet<VolumeId> {
+    volumes::missing(pool.nodes(cluster), cluster.jobs(), cluster)
 }
 
 /// Whether one more allocation of a group could be placed in the pool now. None if the model cannot tell.
 pub fn has_room_for(group: &GroupId, pool: &Pool, cluster: &Cluster) -> Option<bool> {
-    let (ask, rooms) = (
-        ask::Ask::new(group, cluster)?,
-        room::Room::of(pool.nodes(cluster).filter(|node| node.is_serving()), cluster, Alloc::is_wanted),
-    );
+    let ask = ask::Ask::new(group, cluster)?;
+    let rooms = room::Room::of(pool.nodes(cluster).filter(|node| node.is_serving()), cluster, Alloc::is_wanted);
     let mut verdict = Some(false);
     for room in &rooms {
         match ask.fits(room) {
             Ok(()) => return Some(true),
-            Err(ask::Obstacle::Unjudged(..)) => verdict = None,
-            Err(_) => {}
+            Err(obstacle) if obstacle.is_certain() => {}
+            Err(_) => verdict = None,
         }
     }
     verdict

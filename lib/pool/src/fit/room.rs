@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use tidewright_nomad::{Alloc, Cluster, Device, Group, GroupId, Node, Resources};
+use tidewright_nomad::{Alloc, Binding, Cluster, Device, Group, GroupId, Node, Resources};
+
+use super::ports::Ports;
 
 pub struct Room<'a> {
     pub node: &'a Node,
@@ -11,10 +13,12 @@ pub struct Room<'a> {
     /// Numbers the computed classes of real nodes from 0.
     pub class: Option<usize>,
     pub free: Resources,
-    ports: Vec<u16>,
+    pub ports: Ports,
     devices: Vec<Device>,
     /// The groups that run here, or that the model has put here.
     pub groups: Vec<&'a GroupId>,
+    /// What the node has that keeps the model from judging it.
+    pub unjudged: Option<&'a str>,
 }
 
 impl<'a> Room<'a> {
@@ -24,16 +28,21 @@ impl<'a> Room<'a> {
             is_new: true,
             class: None,
             free: node.capacity,
-            ports: vec![],
+            ports: Ports::default(),
             devices: node.devices.clone(),
             groups: vec![],
+            unjudged: node.unjudged.as_deref(),
         };
         for alloc in allocs {
             room.free = room.free.less(alloc.resources);
-            room.ports.extend(&alloc.ports);
+            room.ports.hold(&alloc.ports);
             take_devices(&mut room.devices, &alloc.devices);
             room.groups.push(&alloc.group);
+            if alloc.is_unjudged {
+                room.unjudged = Some("unreadable allocation");
+            }
         }
+        room.free.ports = room.free.ports.saturating_sub(room.ports.held_dynamic(node));
         room
     }
 
@@ -57,19 +66,13 @@ impl<'a> Room<'a> {
         size(group, self.node.mhz_per_core)
     }
 
-    pub fn taken_port(&self, group: &Group) -> Option<u16> {
-        let taken =
-            |port: &u16| self.ports.contains(port) || self.node.reserved_ports.iter().any(|range| range.contains(port));
-        group.static_ports.iter().copied().find(taken)
-    }
-
     pub fn missing_device<'g>(&self, group: &'g Group) -> Option<&'g Device> {
         if group.devices.is_empty() { None } else { take_devices(&mut self.devices.clone(), &group.devices) }
     }
 
-    pub fn place(&mut self, id: &'a GroupId, group: &Group) {
+    pub fn place(&mut self, id: &'a GroupId, group: &Group, static_ports: &[Binding]) {
         self.free = self.free.less(self.size_of(group));
-        self.ports.extend(&group.static_ports);
+        self.ports.hold(static_ports);
         take_devices(&mut self.devices, &group.devices);
         self.groups.push(id);
     }

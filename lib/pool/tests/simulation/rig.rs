@@ -9,7 +9,7 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use tidewright_nomad::{Alloc, Cluster, DrainStatus, Error, JobId, Node, Sight};
+use tidewright_nomad::{Cluster, DrainStatus, Error, JobId, Node, Sight, VolumeId, Work};
 use tidewright_pool::{Activities, Cloud, CloudError, Drain, Group, Lifecycle, Nomad, Vacancy};
 
 use crate::world::{ATTRIBUTE, Owner, World};
@@ -245,14 +245,23 @@ impl Nomad for Rig {
         self.read_with(|_| ()).await.map_err(nomad)
     }
 
+    async fn load_volumes(&self, _: BTreeSet<VolumeId>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    async fn relist(&self) -> Result<(), Error> {
+        self.read_with(State::catch_up).await.map_err(nomad)
+    }
+
     async fn node(&self, id: &str) -> Result<Option<Node>, Error> {
         self.read_with(|state| state.refresh(id)).await.map_err(nomad)
     }
 
-    async fn allocs(&self, node: &str) -> Result<Vec<Alloc>, Error> {
+    async fn work_on(&self, node: &str) -> Result<Work, Error> {
         let list = |state: &mut State| {
             let client = state.world.clients.get(node).filter(|_| state.blinded != Some(Blinded::Allocations));
-            client.into_iter().flat_map(|client| &client.allocs).map(|(alloc, _)| alloc.clone()).collect()
+            let allocs = client.into_iter().flat_map(|client| &client.allocs).map(|(alloc, _)| alloc.clone());
+            Work { allocs: allocs.collect(), copying: Vec::new() }
         };
         self.read_with(list).await.map_err(nomad)
     }
