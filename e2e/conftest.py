@@ -13,10 +13,20 @@ def shared():
         yield servers
 
 
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("every_nomad"):
+        metafunc.parametrize("nomad_program", ["nomad", "nomad-oldest"])
+
+
 @pytest.fixture
-def stage(shared):
+def nomad_program():
+    return "nomad"
+
+
+@pytest.fixture
+def stage(shared, nomad_program):
     """No test may end with an instance terminated under running work. A failure shows the agents' logs."""
-    with Stage(shared) as stage:
+    with Stage(shared, nomad_program) as stage:
         yield stage
         for agent in stage.agents:
             print(f"--- {agent.url}\n{agent.log[-6000:]}")

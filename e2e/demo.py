@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from rig.as_job import run_as_job
 from rig.nomad import Client
-from rig.procs import call, until
+from rig.procs import StartError, call, until
 from rig.stage import Shared, Stage
 from rig.tidewright import check, cli
 
@@ -105,6 +105,8 @@ def main() -> None:
             print("Cleaning up. `make demo KEEP=1` repeats this until Ctrl-C.")
         except KeyboardInterrupt:
             print("\nCleaning up.")
+        except (StartError, AssertionError) as error:
+            sys.exit(f"\nThe demo stopped: {error}")
         finally:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
 

@@ -5,25 +5,35 @@ set -eu
 cd "$(dirname "$0")/.."
 mkdir -p .tools/bin
 PATH="$PWD/.tools/venv/bin:$PATH:$PWD/.tools/bin"
+NOMAD=1.11.3
+OLDEST_NOMAD=1.6.3
+PROMETHEUS=2.34.0
 missing=""
 
 has() { command -v "$1" >/dev/null; }
 need() { has "$1" || missing="$missing
   $1: $2"; }
 
-# conda PROGRAM PACKAGE
-conda_forge() {
-  has "$1" && return
+# install PACKAGE VERSION: puts it in .tools/conda/PACKAGE-VERSION, from conda-forge.
+install() {
+  prefix="$PWD/.tools/conda/$1-$2"
+  [ -x "$prefix/bin/$1" ] && return
   for installer in micromamba mamba conda; do
     has $installer || continue
-    $installer create --yes --quiet --prefix "$PWD/.tools/conda/$1" --override-channels --channel conda-forge "$2" &&
-      ln -sf "$PWD/.tools/conda/$1/bin/$1" .tools/bin/
-    return 0
+    create() { $installer create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$1"; }
+    create "$1=$2" && return
+    # An old version is wanted for what it is, so nothing can stand in for it.
+    [ "$2" != "$OLDEST_NOMAD" ] && create "$1" || return 1
+    echo "conda-forge has no $1 $2, so its newest is used: $("$prefix/bin/$1" --version 2>&1 | head -n 1)" >&2
+    return
   done
+  return 1
 }
 
-conda_forge nomad nomad=1.6.3
-conda_forge prometheus prometheus=2.34.0
+# Links that an earlier run made may name another version.
+rm -f .tools/bin/nomad .tools/bin/prometheus
+has nomad || { install nomad $NOMAD && ln -s "$prefix/bin/nomad" .tools/bin/; } || true
+has prometheus || { install prometheus $PROMETHEUS && ln -s "$prefix/bin/prometheus" .tools/bin/; } || true
 need nomad "install Nomad 1.6 or later, or install micromamba and run this again"
 need prometheus "install Prometheus 2.34 or later, or install micromamba and run this again"
 need cargo "install Rust 1.95 or later, from https://rustup.rs"
@@ -43,6 +53,8 @@ if [ "${1:-}" = test ]; then
     (cd .tools/deb && { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; } &&
       dpkg -x ./prom*.deb . && ln -sf "$PWD/usr/bin/promtool" ../bin/) || true
   fi
+  has nomad-oldest || { install nomad $OLDEST_NOMAD && ln -sf "$prefix/bin/nomad" .tools/bin/nomad-oldest; } || true
+  need nomad-oldest "put Nomad $OLDEST_NOMAD on PATH under this name, or install micromamba and run this again"
   need promtool "it comes with Prometheus's own archive, and with Debian's prometheus package"
   need go "install Go 1.26 or later, from https://go.dev/dl"
   need chromium "install Chromium, such as with apt-get install chromium"

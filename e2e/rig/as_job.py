@@ -15,7 +15,13 @@ def run_as_job(stage: Stage, policies: str, node: str, **more: str) -> str:
         'target "aws-asg"', driver="aws-asg", config={"aws_region": REGION}
     )
     variables = {"command": str(BINARY), "driver": "raw_exec", "config": config, "policies": policies, **more}
-    command = [tool("nomad"), "job", "run", "-output", *(f"-var={name}={value}" for name, value in variables.items())]
+    command = [
+        tool(stage.nomad.program),
+        "job",
+        "run",
+        "-output",
+        *(f"-var={name}={value}" for name, value in variables.items()),
+    ]
     parsed = subprocess.run(
         [*command, ROOT / "examples/tidewright.nomad.hcl"],
         env={"NOMAD_ADDR": stage.nomad.url},

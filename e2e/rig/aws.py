@@ -82,6 +82,10 @@ class Group:
         # Instances that only the front knows of, and desired places that have no instance.
         self.extra: list[str] = []
         self.unfilled = 0
+        # The states of instances that only the front knows of, and that are beyond desired capacity.
+        self.beyond: dict[str, str] = {}
+        # XML to add to the group's description.
+        self.settings = ""
         self.terminated: dict[str, float] = {}
         self.writes: list[tuple[float, dict[str, str]]] = []
         self._activities: list[tuple[str, float, float, str]] = []
@@ -146,14 +150,16 @@ class Group:
 
     def _describe_auto_scaling_groups(self, _: dict[str, str], forward: Callable[[], Reply]) -> Reply:
         status, text = forward()
-        states = dict.fromkeys(self.extra, "InService") | dict.fromkeys(self._terminating(), "Terminating")
+        states = (
+            dict.fromkeys(self.extra, "InService") | dict.fromkeys(self._terminating(), "Terminating") | self.beyond
+        )
         facts = {"AvailabilityZone": f"{REGION}a", "HealthStatus": "Healthy", "ProtectedFromScaleIn": "false"}
         members = "".join(
             _xml({"member": _xml({"InstanceId": name, "LifecycleState": state, **facts})})
             for name, state in states.items()
         )
         text = re.sub(r"<Instances\s*/>", "<Instances></Instances>", text).replace(
-            "<Instances>", f"<Instances>{members}"
+            "<Instances>", f"{self.settings}<Instances>{members}"
         )
         more = self.unfilled + len(self.extra)
         return status, re.sub(r"(?<=<DesiredCapacity>)\d+", lambda found: str(int(found[0]) + more), text)

@@ -6,6 +6,7 @@ from typing import Any
 
 from .aws import Group
 from .nomad import Client, Nomad
+from .procs import StartError
 
 
 class Fleet:
@@ -14,6 +15,7 @@ class Fleet:
         self.settings = {"node_class": "work", **settings}
         self.clients: dict[str, Client] = {}
         self.killed_busy: list[str] = []
+        self._failure: StartError | None = None
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._tend, daemon=True)
         group.on_terminate = self._witness
@@ -21,7 +23,9 @@ class Fleet:
 
     @property
     def nodes(self) -> list[str]:
-        """Oldest first."""
+        """Oldest first. Raises the error of a client that did not start."""
+        if self._failure:
+            raise self._failure
         return [client.id for client in list(self.clients.values())]
 
     def instance_of(self, node: str) -> str:
@@ -49,4 +53,8 @@ class Fleet:
                 if time.time() - launched.setdefault(it, time.time()) >= self.boot
             ]
             if booted:
-                self.clients[booted[0]] = Client(self.nomad, booted[0], **self.settings)
+                try:
+                    self.clients[booted[0]] = Client(self.nomad, booted[0], **self.settings)
+                except StartError as error:
+                    self._failure = error
+                    return

@@ -2,12 +2,16 @@
 
 import socket
 import uuid
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import msgpack
 
 from .nomad import Json, Nomad
 from .procs import LOOPBACK
+
+LINKS = 40
 
 
 def _rpc(nomad: Nomad, method: str, requests: list[Json]) -> None:
@@ -25,6 +29,15 @@ def _rpc(nomad: Nomad, method: str, requests: list[Json]) -> None:
                 raise RuntimeError(f"{method}: {failure!r}")
 
 
+def processors(mhz: int, cores: int = 1, reserved: int = 0) -> Json:
+    """`Cpu` is what Nomad 1.6 goes by, and `Processors` later ones. The first `reserved` cores are not for work."""
+    each = [{"ID": n, "Grade": True, "BaseSpeed": mhz // cores, "Disable": n < reserved} for n in range(cores)]
+    return {
+        "Cpu": {"CpuShares": mhz, "TotalCpuCores": cores, "ReservableCpuCores": list(range(reserved, cores))},
+        "Processors": {"Topology": {"Cores": each}},
+    }
+
+
 def ghost(
     datacenter: str = "dc1",
     cpu: int = 1000,
@@ -35,7 +48,7 @@ def ghost(
 ) -> Json:
     address = {"Alias": "default", "Family": "ipv4", "Address": LOOPBACK}
     has = {
-        "Cpu": {"CpuShares": cpu},
+        **processors(cpu),
         "Memory": {"MemoryMB": memory},
         "Disk": {"DiskMB": 50_000},
         "Networks": [{"Mode": "host", "Device": "lo", "IP": LOOPBACK}],
@@ -44,7 +57,7 @@ def ghost(
     return {
         "Datacenter": datacenter,
         "Status": "ready",
-        "Attributes": {"kernel.name": "linux", "nomad.version": "1.6.3", **(attributes or {})},
+        "Attributes": {"kernel.name": "linux", **(attributes or {})},
         "Drivers": {"raw_exec": {"Detected": True, "Healthy": True}},
         "NodeResources": has | (resources or {}),
         "ReservedResources": {"Cpu": {"CpuShares": 0}},
@@ -55,9 +68,12 @@ def ghost(
 def register(nomad: Nomad, nodes: list[Json]) -> list[str]:
     """The server needs a long `heartbeat_grace`, since they never send one."""
     ids = [str(uuid.uuid4()) for _ in nodes]
+    nomad.node_secrets |= {it: str(uuid.uuid4()) for it in ids}
+    version = {"nomad.version": ".".join(map(str, nomad.version))}
     named = [
-        node | {"ID": name, "Name": name[:8], "SecretID": str(uuid.uuid4())}
-        for node, name in zip(nodes, ids, strict=True)
+        node
+        | {"ID": it, "Name": it[:8], "SecretID": nomad.node_secrets[it], "Attributes": node["Attributes"] | version}
+        for node, it in zip(nodes, ids, strict=True)
     ]
     _rpc(nomad, "Node.Register", [{"Node": node} for node in named])
     return ids
@@ -66,11 +82,11 @@ def register(nomad: Nomad, nodes: list[Json]) -> list[str]:
 def obey(nomad: Nomad, query: str = "") -> tuple[int, list[Json]]:
     """Starts and stops allocations as clients would. Returns how many changed, and all as they were."""
     allocs: list[Json] = nomad.api(f"allocations?task_states=false&{query}")
-    reports = []
+    reports: dict[str, list[Json]] = defaultdict(list)
     for alloc in allocs:
         status = "running" if alloc["DesiredStatus"] == "run" else "complete"
         if alloc["ClientStatus"] in ("pending", "running") and alloc["ClientStatus"] != status:
-            reports.append(
+            reports[alloc["NodeID"]].append(
                 {
                     "ID": alloc["ID"],
                     "NodeID": alloc["NodeID"],
@@ -78,7 +94,8 @@ def obey(nomad: Nomad, query: str = "") -> tuple[int, list[Json]]:
                     "DeploymentStatus": {"Healthy": True},
                 }
             )
-    _rpc(
-        nomad, "Node.UpdateAlloc", [{"Alloc": reports[start : start + 1000]} for start in range(0, len(reports), 1000)]
-    )
-    return len(reports), allocs
+    # Each node reports under its own secret. The server gathers reports for 50 ms, so many go at once.
+    requests = [{"Alloc": own, "AuthToken": nomad.node_secrets[node]} for node, own in reports.items()]
+    with ThreadPoolExecutor(LINKS) as pool:
+        list(pool.map(lambda n: _rpc(nomad, "Node.UpdateAlloc", requests[n::LINKS]), range(min(LINKS, len(requests)))))
+    return sum(map(len, reports.values())), allocs

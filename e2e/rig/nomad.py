@@ -1,14 +1,40 @@
 """Real Nomad servers and clients, which reach nothing but each other."""
 
 import json
+import os
+import re
+import shutil
 import subprocess
 import uuid
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from .procs import LOOPBACK, Process, Site, call, free_port, tool, until
+from .procs import LOOPBACK, Process, Site, StartError, call, free_port, tool, until
 
 Json = dict[str, Any]
+
+
+@cache
+def version_of(program: str) -> tuple[int, ...]:
+    """Such as (1, 11, 3)."""
+    said = subprocess.run([tool(program), "version"], capture_output=True, text=True, check=False)
+    found = re.search(r"v(\d+)\.(\d+)\.(\d+)", said.stdout)
+    if not found:
+        raise StartError(f"`{program} version` names no version. It said:\n{(said.stdout + said.stderr)[-400:]}")
+    return tuple(map(int, found.groups()))
+
+
+@cache
+def _without_root() -> list[str]:
+    """As root, a client makes cgroups and mounts on the machine. Behind this prefix it sees no cgroups and no root."""
+    hide_cgroups = 'mount -t tmpfs none /sys/fs/cgroup && exec unshare --map-user=65534 --map-group=65534 "$@"'
+    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", hide_cgroups, "sh"]
+    if os.geteuid() != 0 or not shutil.which("unshare"):
+        return []
+    # A container that allows no namespaces allows Nomad no mounts either.
+    is_allowed = subprocess.run([*prefix, "true"], capture_output=True, check=False).returncode == 0
+    return prefix if is_allowed else []
 
 
 def _hcl(settings: Json) -> str:
@@ -19,7 +45,9 @@ def _hcl(settings: Json) -> str:
     return "".join(line(key, value) for key, value in settings.items())
 
 
-def _agent(home: Path, name: str, settings: Json, env: dict[str, str] | None = None) -> tuple[Process, dict[str, int]]:
+def _agent(
+    program: str, home: Path, name: str, settings: Json, env: dict[str, str] | None = None
+) -> tuple[Process, dict[str, int]]:
     ports = settings.pop("ports", None) or {kind: free_port() for kind in ("http", "rpc", "serf")}
     config = {
         "name": name,
@@ -38,10 +66,9 @@ def _agent(home: Path, name: str, settings: Json, env: dict[str, str] | None = N
         **settings,
     }
     home.mkdir(parents=True, exist_ok=True)
-    # As root, raw_exec would otherwise make cgroups.
-    driver = 'plugin "raw_exec" {\n  config {\n    enabled = true\n    no_cgroups = true\n  }\n}\n'
+    driver = 'plugin "raw_exec" {\n  config {\n    enabled = true\n  }\n}\n'
     (home / "nomad.hcl").write_text(_hcl(config) + driver)
-    return Process([tool("nomad"), "agent", "-config=nomad.hcl"], home, env), ports
+    return Process([*_without_root(), tool(program), "agent", "-config=nomad.hcl"], home, env, name=program), ports
 
 
 class Client:
@@ -64,13 +91,13 @@ class Client:
             }
         else:
             denied.append("env_aws")
+        leaves = settings.pop("leave_on_terminate", False)
         client = {
             "enabled": True,
             "servers": [f"{LOOPBACK}:{ports['rpc']}" for ports in nomad.ports],
             "network_interface": "lo",
             "cpu_total_compute": 1000,
             "memory_total_mb": 1024,
-            "cgroup_parent": f"tw-{self.id[:6]}",
             "gc_disk_usage_threshold": 100,
             "options": {"fingerprint.denylist": ",".join(denied), "driver.allowlist": "raw_exec"},
             **settings,
@@ -78,7 +105,10 @@ class Client:
         (home / "d/client").mkdir(parents=True)
         (home / "d/client/client-id").write_text(self.id)
         roles = {"datacenter": datacenter, "client": client, "acl": {"enabled": bool(nomad.token)}}
-        self.process, _ = _agent(home, instance or self.id[:6], roles, env)
+        roles["leave_on_terminate"] = leaves
+        # From Nomad 1.10.2, a client measures its allocations only with this.
+        roles["telemetry"] = {"publish_allocation_metrics": True}
+        self.process, _ = _agent(nomad.program, home, instance or self.id[:6], roles, env)
         nomad.clients.append(self)
         self.process.await_ready(lambda: nomad.api(f"node/{self.id}")["Status"] == "ready")
 
@@ -86,21 +116,18 @@ class Client:
         self.process.kill()
         if self.metadata:
             self.metadata.close()
-        # As root, Nomad mounts a tmpfs for each task and makes a cgroup.
-        for mount in (line.split()[1] for line in Path("/proc/mounts").read_text().splitlines()):
-            if mount.startswith(f"{self.process.home}/"):
-                subprocess.run(["umount", "--lazy", mount], check=False)
-        groups = [
-            str(path) for pattern in ("", "*/") for path in Path("/sys/fs/cgroup").glob(f"{pattern}tw-{self.id[:6]}")
-        ]
-        if groups:
-            subprocess.run(["find", *groups, "-depth", "-type", "d", "-delete"], check=False, stderr=subprocess.DEVNULL)
 
 
 class Nomad:
-    def __init__(self, home: Path, servers: int = 1, acl: bool = False, heartbeat_grace: str = "10s") -> None:
+    def __init__(
+        self, home: Path, servers: int = 1, acl: bool = False, heartbeat_grace: str = "10s", program: str = "nomad"
+    ) -> None:
         self.home, self.token = home, ""
+        self.program = program
+        self.version = version_of(program)
         self.clients: list[Client] = []
+        # Of ghost nodes, by ID.
+        self.node_secrets: dict[str, str] = {}
         self.ports = [{kind: free_port() for kind in ("http", "rpc", "serf")} for _ in range(servers)]
         self.urls = [f"http://{LOOPBACK}:{ports['http']}" for ports in self.ports]
         self.url = self.urls[0]
@@ -112,7 +139,7 @@ class Nomad:
             }
         roles = {"server": server, "acl": {"enabled": acl}, "log_level": "INFO"}
         self.servers = [
-            _agent(home / f"server{n}", f"server{n}", {**roles, "ports": ports})[0]
+            _agent(program, home / f"server{n}", f"server{n}", {**roles, "ports": ports})[0]
             for n, ports in enumerate(self.ports)
         ]
 
@@ -172,6 +199,15 @@ class Nomad:
         """The node of each running allocation."""
         allocs = self.api("allocations?namespace=*&task_states=false")
         return [it["NodeID"] for it in allocs if it["ClientStatus"] == "running" and job in (None, it["JobID"])]
+
+    def make_volume(self, name: str, node: str, *access_modes: str) -> str:
+        """A dynamic host volume, which takes Nomad 1.10. Returns its ID once it is ready."""
+        capabilities = [{"AccessMode": mode, "AttachmentMode": "file-system"} for mode in access_modes]
+        volume = {"Name": name, "Namespace": "default", "PluginID": "mkdir", "NodeID": node}
+        made = self.api("volume/host/create", {"Volume": volume | {"RequestedCapabilities": capabilities}}, "PUT")
+        made_id: str = made["Volume"]["ID"]
+        until(lambda: self.api(f"volume/host/{made_id}")["State"] == "ready", f"volume {name}")
+        return made_id
 
     def count(self, job: str, namespace: str = "default") -> int:
         return int(self.api(f"job/{job}/scale?namespace={namespace}")["TaskGroups"]["g"]["Desired"])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -37,10 +38,14 @@ def free_port() -> int:
     raise RuntimeError(f"no port is free from {_FIRST_PORT} on")
 
 
+class StartError(RuntimeError):
+    """A program that the rig needs is missing, or did not come up."""
+
+
 def tool(name: str) -> str:
     found = shutil.which(name)
     if not found:
-        raise RuntimeError(f"{name} is not on PATH; `make tools` installs it or says how to")
+        raise StartError(f"{name} is not on PATH; `make tools` installs it or says how to")
     return found
 
 
@@ -102,9 +107,10 @@ def _destroy(pid: int) -> None:
 class Process:
     """A program with a home of its own and none of the caller's credentials."""
 
-    def __init__(self, argv: list[str], home: Path, env: Mapping[str, str] | None = None) -> None:
+    def __init__(self, argv: list[str], home: Path, env: Mapping[str, str] | None = None, name: str = "") -> None:
         home.mkdir(parents=True, exist_ok=True)
         self.argv, self.home = argv, home
+        self.name = name or Path(argv[0]).name
         self.env = {"PATH": os.environ["PATH"], "HOME": str(home), "TMPDIR": str(home), **(env or {})}
         self.start()
 
@@ -125,9 +131,19 @@ class Process:
         return (self.home / "output.log").read_text(errors="replace")
 
     def await_ready(self, probe: Callable[[], object]) -> None:
-        until(lambda: self.child.poll() is not None or probe(), f"start of {self.argv[0]}", 90)
-        if self.child.poll() is not None:
-            raise RuntimeError(f"{self.argv[0]} ended:\n{self.log[-2000:]}")
+        """If it does not come up, the error has its own last words."""
+        try:
+            until(lambda: self.child.poll() is not None or probe(), "start", 90)
+            trouble = None if self.child.poll() is None else f"ended with status {self.child.returncode}"
+        except AssertionError:
+            trouble = "did not come up in 90 s"
+        if trouble:
+            raise StartError(f"{self.name} {trouble}. It said:\n{self._last_words()}")
+
+    def _last_words(self) -> str:
+        lines = [line.strip() for line in self.log.splitlines() if line.strip()]
+        errors = [line for line in lines if re.search(r"error|fatal|panic", line, re.IGNORECASE)]
+        return "\n".join(f"  {line[:400]}" for line in (errors or lines)[-5:])
 
     def signal(self, number: int) -> None:
         self.child.send_signal(number)

@@ -11,7 +11,9 @@ class Prometheus:
     def __init__(self, home: Path) -> None:
         self.gauges: dict[str, float] = {}
         self.exporter = Site(
-            lambda *_: (200, "".join(f"{name} {value}\n" for name, value in list(self.gauges.items())))
+            lambda *_: (200, "".join(f"{name} {value}\n" for name, value in list(self.gauges.items()))),
+            # Prometheus 3 refuses a page that does not name its format.
+            {"Content-Type": "text/plain; version=0.0.4"},
         )
         address = f"{LOOPBACK}:{free_port()}"
         self.url = f"http://{address}"
@@ -22,7 +24,12 @@ class Prometheus:
         }
         home.mkdir(parents=True)
         (home / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))
-        self.process = Process([tool("prometheus"), f"--web.listen-address={address}"], home)
+        # Debian's build defaults to the system's config and data directories.
+        places = [f"--config.file={home}/prometheus.yml", f"--storage.tsdb.path={home}/data"]
+        self.process = Process([tool("prometheus"), *places, f"--web.listen-address={address}"], home)
+
+    def await_ready(self) -> None:
+        self.process.await_ready(lambda: call(f"{self.url}/-/ready"))
 
     def values(self, query: str) -> list[float]:
         found = call(f"{self.url}/api/v1/query?{urllib.parse.urlencode({'query': query})}")["data"]["result"]

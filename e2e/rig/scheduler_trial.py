@@ -13,110 +13,23 @@ from typing import Any
 
 from . import ghosts
 from .nomad import Json, Nomad
+from .random_specs import Features, as_launched, random_job, random_node
 from .tidewright import BINARY
-
-CONSTRAINTS = [
-    ("${meta.rack}", "=", "a"),
-    ("${meta.rack}", "!=", "b"),
-    ("${meta.rack}", "regexp", "^[ab]$"),
-    ("${meta.rack}", "<", "c"),
-    ("${meta.size}", ">=", "9"),
-    ("${meta.size}", ">", "2.5"),
-    ("${meta.ssd}", "is_set", ""),
-    ("${meta.ssd}", "is_not_set", ""),
-    ("${meta.tags}", "set_contains", "x,y"),
-    ("${meta.tags}", "set_contains_any", "y, z"),
-    ("${attr.app.version}", "version", ">= 1.2, < 2"),
-    ("${attr.app.version}", "version", "~> 1.1"),
-    ("${attr.app.version}", "semver", ">= 1.2.0"),
-    ("${node.class}", "=", "big"),
-    ("", "distinct_hosts", "true"),
-    ("", "distinct_hosts", "true"),
-    ("${meta.rack}", "distinct_property", "2"),
-]
-
-
-def random_node(dice: random.Random, datacenter: str) -> Json:
-    cores = dice.choice([2, 4])
-    meta = {
-        "rack": dice.choice("abc"),
-        "size": dice.choice(["2", "9", "10"]),
-        "tags": dice.choice(["x,y", "x", "z, x, y"]),
-    }
-    resources: Json = {
-        "Cpu": {"CpuShares": cores * 1000, "TotalCpuCores": cores, "ReservableCpuCores": list(range(cores))},
-        "Disk": {"DiskMB": 5000},
-    }
-    if dice.random() < 0.4:
-        resources["Devices"] = [
-            {
-                "Vendor": "acme",
-                "Type": "gpu",
-                "Name": "m1",
-                "Instances": [{"ID": str(n), "Healthy": True} for n in range(2)],
-            }
-        ]
-    node = ghosts.ghost(
-        datacenter,
-        memory=dice.choice([2048, 4096]),
-        attributes={"app.version": dice.choice(["1.1.0", "1.2.0-beta", "1.10.3", "2.0.0"])},
-        resources=resources,
-        NodeClass=dice.choice(["big", "small"]),
-        Meta=meta | ({"ssd": "1"} if dice.random() < 0.5 else {}),
-        HostVolumes={"data": {"Name": "data", "Path": "/data", "ReadOnly": dice.random() < 0.3}}
-        if dice.random() < 0.6
-        else {},
-    )
-    node["Drivers"]["exec"] = {"Detected": True, "Healthy": dice.random() < 0.7}
-    return node
-
-
-def random_job(dice: random.Random, name: str, datacenter: str, count: int) -> Json:
-    resources: Json = {"MemoryMB": dice.choice([64, 256, 512, 900, 1500])}
-    resources |= {"Cores": 1} if dice.random() < 0.08 else {"CPU": dice.choice([100, 200, 300, 500, 800, 1300])}
-    if dice.random() < 0.1:
-        resources["Devices"] = [{"Name": dice.choice(["gpu", "acme/gpu", "acme/gpu/m1"]), "Count": dice.randint(1, 2)}]
-    task: Json = {
-        "Name": "t",
-        "Driver": "exec" if dice.random() < 0.15 else "raw_exec",
-        "Config": {"command": "x"},
-        "Resources": resources,
-    }
-    group: Json = {
-        "Name": "g",
-        "Count": count,
-        "Tasks": [task],
-        "EphemeralDisk": {"SizeMB": dice.choice([300, 300, 2000])},
-    }
-    group |= {"Update": {"MaxParallel": 0}, "Migrate": {"MaxParallel": max(1, count - dice.randint(0, 1))}}
-    if dice.random() < 0.15:
-        group["Networks"] = [{"ReservedPorts": [{"Label": "p", "Value": dice.choice([80, 443])}]}]
-    if dice.random() < 0.1:
-        group["Volumes"] = {"v": {"Name": "v", "Type": "host", "Source": "data", "ReadOnly": dice.random() < 0.5}}
-    job: Json = {
-        "ID": name,
-        "Type": "service",
-        "Datacenters": [dice.choice([datacenter, datacenter[:-1] + "*"])],
-        "TaskGroups": [group],
-    }
-    for left, operator, right in dice.sample(CONSTRAINTS, dice.choice([0, 0, 1, 1, 2])):
-        holder = dice.choice([job, group] if operator.startswith("distinct") else [job, group, task])
-        holder.setdefault("Constraints", []).append({"LTarget": left, "Operand": operator, "RTarget": right})
-    return job
 
 
 class Case:
-    def __init__(self, nomad: Nomad, seed: int) -> None:
+    def __init__(self, nomad: Nomad, seed: int, features: Features) -> None:
         self.seed, self.dice, self.datacenter = seed, random.Random(seed), f"s{seed}-dc"
         dice, size = self.dice, self.dice.randint(2, 6)
         # Half the pools are of one kind of node, as a launch template makes them.
-        specs = [random_node(dice, self.datacenter) for _ in range(size)]
+        specs = [random_node(dice, self.datacenter, features) for _ in range(size)]
         self.template = specs[-1]
         self.nodes = ghosts.register(nomad, [self.template] * size if seed % 2 else specs)
         self.jobs = [
-            random_job(dice, f"s{seed}-job{n}", self.datacenter, dice.randint(1, 4)) for n in range(dice.randint(2, 5))
+            random_job(dice, f"s{seed}-job{n}", self.datacenter, dice.randint(1, 4), features)
+            for n in range(dice.randint(2, 5))
         ]
-        self.probes = [random_job(dice, f"s{seed}-probe{n}", self.datacenter, 0) for n in range(2)]
+        self.probes = [random_job(dice, f"s{seed}-probe{n}", self.datacenter, 0, features) for n in range(2)]
         for job in self.jobs + self.probes:
             nomad.api("jobs", {"Job": job})
 
@@ -151,11 +64,12 @@ def _model(nomad: Nomad, questions: list[Json]) -> Any:
 
 
 def trial(nomad: Nomad, seeds: range) -> tuple[Counter[str], list[str]]:
-    """Returns tallies, and each case where the model said that something fits and it did not."""
+    """Returns tallies, and each case where the model was wrong about what fits."""
     tally: Counter[str] = Counter()
     wrong = []
+    features = Features.of(nomad)
     with ThreadPoolExecutor(4) as pool:
-        cases = list(pool.map(lambda seed: Case(nomad, seed), seeds))
+        cases = list(pool.map(lambda seed: Case(nomad, seed, features), seeds))
     counts = _settle(nomad, 0.5)
     answers = _model(
         nomad, [{"datacenter": case.datacenter, "probes": [probe["ID"] for probe in case.probes]} for case in cases]
@@ -174,12 +88,16 @@ def trial(nomad: Nomad, seeds: range) -> tuple[Counter[str], list[str]]:
     needed, growing = Counter[int](), short
     while growing:
         for case in growing:
-            case.nodes += ghosts.register(nomad, [case.template])
+            case.nodes += ghosts.register(nomad, [as_launched(case.template)])
         before, counts = counts, _settle(nomad, 0.5)
         growing = [case for case in growing if case.live(counts) != case.live(before)]
         needed.update(case.seed for case in growing)
     for case in short:
-        tally[f"new nodes {answers[cases.index(case)]['new_nodes'] - needed[case.seed]:+}"] += 1
+        ordered = answers[cases.index(case)]["new_nodes"]
+        kind = "like nodes" if case.seed % 2 else "mixed nodes"
+        tally[f"{kind}, new {ordered - needed[case.seed]:+}"] += 1
+        if needed[case.seed] and not ordered:
+            wrong.append(f"seed {case.seed}: the model orders no node, and {needed[case.seed]} took work")
 
     # What the model approves is drained. If it approves nothing, its first refusal is drained, to see if it was right.
     picks = [case.dice.sample(case.nodes, case.dice.randint(1, min(3, len(case.nodes) - 1))) for case in cases]

@@ -31,15 +31,18 @@ class Shared(ExitStack):
 
     @cached_property
     def prometheus(self) -> Prometheus:
-        return self.enter_context(closing(Prometheus(self.home / "prometheus")))
+        prometheus = self.enter_context(closing(Prometheus(self.home / "prometheus")))
+        prometheus.await_ready()
+        return prometheus
 
 
 class Stage(ExitStack):
     group: aws.Group
     fleet: Fleet
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: Shared, nomad_program: str = "nomad") -> None:
         super().__init__()
+        self.nomad_program = nomad_program
         self.shared, self.home = shared, Path(tempfile.mkdtemp(prefix="", dir=shared.home))
         self.callback(shutil.rmtree, self.home, ignore_errors=True)
         self.policies, self.plugin_dir = self.home / "policies", self.home / "plugins"
@@ -50,7 +53,7 @@ class Stage(ExitStack):
 
     @cached_property
     def nomad(self) -> Nomad:
-        nomad = self.enter_context(closing(Nomad(self.home, **self.nomad_options)))
+        nomad = self.enter_context(closing(Nomad(self.home, program=self.nomad_program, **self.nomad_options)))
         nomad.await_ready(self.nomad_options.get("acl", False))
         return nomad
 
@@ -71,7 +74,7 @@ class Stage(ExitStack):
         """A group whose instances are clients of the class `work`. Later ones take `boot` seconds to join."""
         self.group = self.enter_context(closing(aws.Group(self.shared.moto, size, name)))
         self.fleet = self.enter_context(closing(Fleet(self.nomad, self.group, **settings)))
-        until(lambda: len(self.fleet.clients) == size, "first nodes", 90)
+        until(lambda: len(self.fleet.nodes) == size, "first nodes", 90)
         self.fleet.boot = boot
 
     def ghost_pool(self, size: int) -> None:

@@ -153,7 +153,9 @@ def test_the_page_is_live_and_shows_names_as_text(stage):
     stage.pool(2)
     stage.occupy()
     stage.gauge("load", 70)
-    stage.pool_policy(check("load", "target-value", {"target": 70}, name), name=name)
+    stage.pool_policy(
+        check("load", "target-value", {"target": 70}, name), name=name, target={"node_drain_deadline": "15m"}
+    )
     agent = stage.agent(block("http", auth_token="page-token"))
     quiet = [
         "--disable-gpu",

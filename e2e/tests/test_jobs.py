@@ -19,6 +19,7 @@ from rig.tidewright import block, check, cli, follows, plugin, scaling
 WEB = "default/web/g"
 
 
+@pytest.mark.every_nomad
 def test_a_job_follows_its_policy_and_records_why(stage):
     nomad = stage.nomad
     stage.gauge("want", 3)
@@ -32,12 +33,17 @@ def test_a_job_follows_its_policy_and_records_why(stage):
 
     nomad.api("job/web", method="DELETE")
     stage.gauge("want", 5)
-    agent.says("the job is stopped", WEB)
+    if nomad.version < (1, 10):
+        agent.says("the job is stopped", WEB)
+    else:
+        # Nomad disables a stopped job's policies.
+        until(lambda: agent.api("status")["policies"] == [], "end of the policy")
     assert nomad.count("web") == 3
     nomad.api("job/web?purge=true", method="DELETE")
     until(lambda: agent.api("status")["policies"] == [], "end of the policy")
 
 
+@pytest.mark.every_nomad
 def test_a_deployment_is_waited_out_without_a_cooldown(stage):
     nomad = stage.nomad
     stage.gauge("want", 2)

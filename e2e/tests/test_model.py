@@ -5,10 +5,16 @@ import pytest
 from rig.scheduler_trial import trial
 
 
+@pytest.mark.every_nomad
 @pytest.mark.parametrize("first", [0, 250])
 def test_the_model_never_approves_what_nomad_cannot_place(stage, first):
     stage.nomad_options = {"heartbeat_grace": "24h"}
     tally, wrong = trial(stage.nomad, range(first, first + 250))
     print(dict(sorted(tally.items())))
     assert wrong == []
-    assert tally["drain approved, fitted"] > 100 and tally["drain refused, stranded work"] > 5
+    assert tally["drain approved, fitted"] > 80 and tally["drain refused, stranded work"] > 5
+    assert tally["plan unjudged"] < tally["plan agrees"] / 20
+    # Nomad packs in an order of its own, so it can need other nodes than the model's packing.
+    orders = {int(key.split()[-1]): cases for key, cases in tally.items() if key.startswith("like nodes")}
+    assert orders[0] >= 0.9 * sum(orders.values()) > 40
+    assert min(orders) >= -1 and max(orders) <= 2

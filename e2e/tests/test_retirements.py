@@ -28,6 +28,7 @@ def finish_work(stage, node):
     stage.nomad.api(f"job/batch-{node[:8]}", method="DELETE")
 
 
+@pytest.mark.every_nomad
 def test_a_drain_freezes_nothing_and_ours_is_taken_back_before_buying(stage):
     stage.pool(3)
     stage.occupy()
@@ -70,6 +71,7 @@ def test_a_retirement_outlives_a_crash(stage, victim):
     assert stage.group.desired == 1
 
 
+@pytest.mark.every_nomad
 def test_a_drain_ends_though_the_work_was_already_stopping(stage):
     """Nomad alone would never end it, nor stop the system job."""
     stage.pool(2)
@@ -86,6 +88,7 @@ def test_a_drain_ends_though_the_work_was_already_stopping(stage):
     assert agent.log.count("sent the drain of") == 1
 
 
+@pytest.mark.every_nomad
 def test_an_old_mark_does_not_condemn_a_node_that_an_operator_cordons(stage):
     stage.pool(2)
     stage.occupy()
@@ -265,6 +268,7 @@ def test_a_role_is_assumed(stage):
     assert {action for action, by_our_key in signers if by_our_key} == {"AssumeRole"}
 
 
+@pytest.mark.every_nomad
 def test_the_documented_acl_is_enough_and_a_blind_token_drains_nothing(stage):
     stage.nomad_options = {"acl": True}
     stage.pool(2)
