@@ -12,13 +12,15 @@ demo:
 
 test: go
 	cargo test --locked --workspace
-	cargo build --locked --workspace --bins --examples
+	cargo build --locked --workspace --all-targets
 	python3 -m pytest -q -n $(WORKERS)
 
 lint: go
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cd examples/go && go vet ./... && test -z "$$(gofmt -l .)"
+	cargo deny --locked check licenses bans sources
+	python3 scripts/import_circles.py
 	python3 -m ruff check
 	python3 -m ruff format --check
 	python3 -m mypy

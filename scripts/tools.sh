@@ -8,6 +8,7 @@ PATH="$PWD/.tools/venv/bin:$PATH:$PWD/.tools/bin"
 NOMAD=1.11.3
 OLDEST_NOMAD=1.6.3
 PROMETHEUS=2.34.0
+CARGO_DENY=0.19.0
 missing=""
 
 has() { command -v "$1" >/dev/null; }
@@ -54,6 +55,8 @@ if [ "${1:-}" = test ]; then
       dpkg -x ./prom*.deb . && ln -sf "$PWD/usr/bin/promtool" ../bin/) || true
   fi
   has nomad-oldest || { install nomad $OLDEST_NOMAD && ln -sf "$prefix/bin/nomad" .tools/bin/nomad-oldest; } || true
+  has cargo-deny || { install cargo-deny $CARGO_DENY && ln -sf "$prefix/bin/cargo-deny" .tools/bin/; } || true
+  need cargo-deny "install it with cargo install cargo-deny, or install micromamba and run this again"
   need nomad-oldest "put Nomad $OLDEST_NOMAD on PATH under this name, or install micromamba and run this again"
   need promtool "it comes with Prometheus's own archive, and with Debian's prometheus package"
   need go "install Go 1.26 or later, from https://go.dev/dl"

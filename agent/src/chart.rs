@@ -55,16 +55,20 @@ impl Chart {
                 .filter_map(|(_, value)| *value)
                 .filter(|value| value.is_finite())
         };
-        let (lowest, highest) = (values().fold(0.0, f64::min), values().fold(0.0, f64::max));
+        let lowest = values().fold(0.0, f64::min);
+        let highest = values().fold(0.0, f64::max);
         let whole = values().all(|value| value.fract() == 0.0);
         let step = round_step(((highest - lowest) / 4.0).max(if whole { 1.0 } else { 1e-9 }));
-        let (first, last) = ((lowest / step).floor() as i64, ((highest / step).ceil() as i64).max(1));
-        let (from, length) = (self.span.0, (self.span.1 - self.span.0).max(1));
+        let first = (lowest / step).floor() as i64;
+        let last = ((highest / step).ceil() as i64).max(1);
+        let from = self.span.0;
+        let length = (self.span.1 - self.span.0).max(1);
         let x = |time: i64| LEFT + (time - from).clamp(0, length) as f64 / length as f64 * (WIDTH - LEFT - RIGHT);
         let y = |value: f64| TOP + (last as f64 - value / step) / (last - first) as f64 * (HEIGHT - TOP - BOTTOM);
 
         let path = |line: &Line| {
-            let (mut path, mut drawing) = (String::new(), false);
+            let mut path = String::new();
+            let mut drawing = false;
             for (time, value) in &line.points {
                 let _ = match value.filter(|value| value.is_finite()).map(y) {
                     Some(y) if !drawing => write!(path, "M{:.1} {y:.1}h0", x(*time)),
@@ -104,7 +108,7 @@ impl Chart {
                 @for line in drawn().rev() { path class={ "line " (line.class) } d=(path(line)) {} }
                 @for mark in &self.marks {
                     @let shape = if mark.direction == Direction::Out { "m0 -6l6 10h-12z" } else { "m0 6l6 -10h-12z" };
-                    path class={ "mark " (mark.direction.word()) } d=(format!("M{:.1} {:.1}{shape}", x(mark.time), y(mark.value))) { title { (mark.title) } }
+                    path class={ "mark " (mark.direction) } d=(format!("M{:.1} {:.1}{shape}", x(mark.time), y(mark.value))) { title { (mark.title) } }
                 }
             }
         } }

@@ -3,18 +3,25 @@
 mod agent;
 mod chart;
 mod cli;
+mod clock;
 mod config;
+mod console;
 mod control;
+mod daemon;
 mod history;
 mod host;
 mod http;
 mod lease;
+mod plugin;
 mod policy;
-mod secrets;
+mod review;
+mod saved;
 mod shared;
 mod simulate;
 mod syntax;
 mod telemetry;
+#[cfg(test)]
+mod tests;
 mod text;
 mod webhook;
 

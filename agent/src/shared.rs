@@ -1,8 +1,6 @@
-//! Two helpers for state and tasks that are shared within the agent.
+//! Locking, for the few stores that guard their own state: the plugins, the history and the metrics.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
-
-use tokio_util::task::AbortOnDropHandle;
 
 pub trait Locked<T> {
     /// One policy's panic must not stop the others, so poisoning is ignored.
@@ -13,11 +11,4 @@ impl<T> Locked<T> for Mutex<T> {
     fn locked(&self) -> MutexGuard<'_, T> {
         self.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-/// A task that ends when its owner does.
-pub type Task = AbortOnDropHandle<()>;
-
-pub fn task(work: impl Future<Output = ()> + Send + 'static) -> Task {
-    AbortOnDropHandle::new(tokio::spawn(work))
 }

@@ -6,7 +6,11 @@ use jiff::Timestamp;
 use tidewright_decision::{Decision, Pause, Vote, duration, number::metric};
 use tidewright_sdk::{log::one_line, target::Retirement};
 
-use crate::{agent::status::Status, control::explanation::Explanation, history::Run};
+use crate::{
+    agent::status::{RoleName, Status},
+    control::explanation::Explanation,
+    history::Run,
+};
 
 /// Of each state, in an explanation. The JSON has them all.
 const MOST_NODES: usize = 10;
@@ -67,17 +71,17 @@ pub fn vote(vote: Vote, decision: &Decision) -> String {
 /// The reasons, and after the first of them, where the deciding check's answer would change.
 pub fn sentences(explanation: &Explanation) -> Vec<String> {
     let decision = &explanation.decision;
-    let mut sentences = decision.reasons.clone();
+    let mut sentences = decision.reasons.sentences();
     let deciding = decision
         .checks
         .iter()
         .zip(&explanation.turning_points)
         .find(|(check, _)| decision.deciding_check.as_ref() == Some(&check.name));
-    let (Some((check, turn)), Some(count)) = (deciding, decision.count) else { return sentences };
+    let (Some((check, turning)), Some(count)) = (deciding, decision.count) else { return sentences };
     let current = if let Vote::Count(wanted) = check.vote { wanted } else { count };
     // An answer that the limits would undo is no change.
     let limited = |count: u32| count.clamp(decision.min, decision.max.max(decision.min));
-    let edges = [(turn.below, "below"), (turn.above, "above")]
+    let edges = [(turning.below, "below"), (turning.above, "above")]
         .into_iter()
         .filter_map(|(edge, side)| Some((edge.filter(|edge| limited(edge.count) != limited(current))?, side)));
     let turns: Vec<_> = edges
@@ -91,7 +95,7 @@ pub fn sentences(explanation: &Explanation) -> Vec<String> {
         })
         .collect();
     if !turns.is_empty() {
-        let own_reason = sentences.iter().rposition(|reason| reason.contains(&check.name)).unwrap_or(0);
+        let own_reason = decision.reasons.iter().rposition(|reason| reason.check() == Some(&check.name)).unwrap_or(0);
         sentences.insert((own_reason + 1).min(sentences.len()), format!("It would {}.", turns.join(", and ")));
     }
     sentences
@@ -130,7 +134,8 @@ pub fn explanation(explanation: &Explanation, now: Timestamp) -> Vec<String> {
     )];
     let rows = decision.checks.iter().map(|check| {
         let decides = if decision.deciding_check.as_ref() == Some(&check.name) { " <- decides" } else { "" };
-        let (value, target) = (check.value.map(metric), check.target.map(|target| format!("target {target}")));
+        let value = check.value.map(metric);
+        let target = check.target.map(|target| format!("target {target}"));
         vec![
             check.name.clone(),
             value.unwrap_or_default(),
@@ -142,8 +147,9 @@ pub fn explanation(explanation: &Explanation, now: Timestamp) -> Vec<String> {
     lines.extend(table(&rows.collect::<Vec<_>>(), &[1]).into_iter().map(|row| format!("  {row}")));
     lines.extend(sentences(explanation));
     for check in &decision.checks {
-        let unsaid = Some(&check.why)
-            .filter(|why| check.vote == Vote::NoData && !decision.reasons.iter().any(|reason| reason.contains(*why)));
+        let unsaid = Some(&check.why).filter(|_| {
+            check.vote == Vote::NoData && !decision.reasons.iter().any(|reason| reason.check() == Some(&check.name))
+        });
         lines.extend(unsaid.into_iter().chain(&check.notes).map(|note| format!("{}: {note}", check.name)));
     }
 
@@ -178,16 +184,16 @@ pub fn pause(pause: &Pause) -> String {
     let until = pause.until.map_or("resumed".into(), |until| format!("{until:.0}"));
     format!(
         "Scale-{} of {} is paused until {until}.",
-        pause.direction.word(),
+        pause.direction,
         pause.policy.as_deref().unwrap_or("every policy")
     )
 }
 
 /// What an operator should know beside the list of policies.
 pub fn notices(status: &Status) -> Vec<String> {
-    let role = match (status.role.as_str(), &status.leader) {
-        ("standby", Some(leader)) => Some(format!("This agent is a standby. The leader is {leader}.")),
-        ("standby", None) => Some("This agent is a standby.".into()),
+    let role = match (status.role, &status.leader) {
+        (RoleName::Standby, Some(leader)) => Some(format!("This agent is a standby. The leader is {leader}.")),
+        (RoleName::Standby, None) => Some("This agent is a standby.".into()),
         _ if status.policies.is_empty() => {
             Some("No policy is running. Put one in the policy directory, or a scaling block in a job.".into())
         }
@@ -215,7 +221,7 @@ pub fn status(status: &Status, now: Timestamp) -> Vec<String> {
         vec![
             line.name.clone(),
             count,
-            line.outcome.map_or("starting", |outcome| outcome.word()).into(),
+            line.outcome.map_or("starting".into(), |outcome| outcome.to_string()),
             line.at.map_or("-".into(), |at| ago(at, now)),
             line.reason.clone(),
         ]
@@ -234,7 +240,7 @@ pub fn history(runs: &[Run]) -> Vec<String> {
             format!("{:.0}", run.since),
             run.evaluations.to_string(),
             run.decision.headline() + if run.decision.dry_run { " (dry run)" } else { "" },
-            run.decision.reasons.first().cloned().unwrap_or_default(),
+            run.decision.reasons.first_sentence(),
         ]
     };
     table(

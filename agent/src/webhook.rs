@@ -1,40 +1,46 @@
 //! Posts actions, failures and recoveries to a URL. A slow receiver loses messages, and never delays scaling.
 
-use std::{sync::Mutex, time::Duration};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tidewright_decision::{Decision, Outcome};
 use tidewright_http::{Credentials, Http, Method, Options, Url};
 use tidewright_sdk::{Error, Result};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
-use crate::{config::Config, policy::Spec, shared::Locked};
+use crate::{config, policy::Spec};
 
 const QUEUE: usize = 1000;
 
+/// It holds the way to the task that delivers, if there is a URL.
 #[derive(Default)]
-pub struct Webhook(Mutex<Option<mpsc::Sender<Value>>>);
+pub struct Webhook(watch::Sender<Option<mpsc::Sender<Value>>>);
 
 impl Webhook {
     /// Messages that are already queued still go to the old URL.
-    pub fn configure(&self, config: &Config) {
-        let token = config.text("webhook.auth_token").map(String::from);
-        *self.0.locked() = config.text("webhook.url").map(|url| {
+    pub fn configure(&self, settings: Option<&config::Webhook>) {
+        self.0.send_replace(settings.cloned().map(|settings| {
             let (sender, queue) = mpsc::channel(QUEUE);
-            tokio::spawn(deliver(url.into(), token, queue));
+            tokio::spawn(deliver(settings.url, settings.auth_token, queue));
             sender
-        });
+        }));
     }
 
     pub fn tell(&self, spec: &Spec, previous: Option<&Decision>, decision: &Decision) {
-        let (Some(sender), Some(event)) = (&*self.0.locked(), event(previous, decision)) else { return };
+        let (Some(sender), Some(event)) = (&*self.0.borrow(), event(previous, decision)) else { return };
+        let policy = &spec.policy;
         // Chat services show `text`, and read these three characters as markup.
-        let text = format!("{}: {}. {}", spec.policy.name, decision.headline(), decision.reasons.join(" "))
-            .replace('&', "&amp;")
-            .replace('<', "&lt;")
-            .replace('>', "&gt;");
-        if sender.try_send(json!({ "event": event, "policy": spec.policy.name, "id": spec.policy.id, "target": spec.target, "text": text, "decision": decision })).is_err() {
-            tracing::warn!("the webhook is {QUEUE} messages behind, so one about {} is dropped", spec.policy.name);
+        let text = decision.summary(&policy.name).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        let message = json!({
+            "event": event,
+            "policy": policy.name,
+            "id": policy.id,
+            "target": spec.target,
+            "text": text,
+            "decision": decision,
+        });
+        if sender.try_send(message).is_err() {
+            tracing::warn!("the webhook is {QUEUE} messages behind, so one about {} is dropped", policy.name);
         }
     }
 }

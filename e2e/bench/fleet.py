@@ -9,19 +9,20 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rig import ghosts
-from rig.aws import UPDATE
+from rig.aws import UPDATE, Group
 from rig.procs import until
 from rig.stage import Shared, Stage
 from rig.tidewright import Agent, block, check, follows, plugin
 
 Figures = dict[str, Any]
 SHARES = [check(f"percentage-allocated_{name}", "target-value", {"target": 70}) for name in ("cpu", "memory")]
-DEFAULT_CASES = "small pool:100 pool:1000 pool:5000 jobs:100 jobs:1000 policies:1000 policies:10000 wake:1000 failover"
+DEFAULT_CASES = "small pool:1000 pool:5000 jobs:1000 policies:10000 groups:50 wake:1000 failover"
 
 
 def pids(agent: Agent) -> list[int]:
@@ -38,6 +39,16 @@ def total(agent: Agent, file: str, pattern: str) -> int:
 
 def mebibytes(agent: Agent) -> float:
     return round(total(agent, "smaps_rollup", r"^Pss: +(\d+)") / 1024, 1)
+
+
+def heaps(agent: Agent) -> Figures:
+    """Each process's anonymous memory, in MiB."""
+
+    def anonymous(pid: int) -> float:
+        (kibibytes,) = re.findall(r"^Anonymous: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.MULTILINE)
+        return round(int(kibibytes) / 1024, 2)
+
+    return {name: anonymous(pid) for name, pid in ({"agent": agent.child.pid} | agent.plugins()).items()}
 
 
 def at_rest(stage: Stage, agent: Agent, seconds: int = 180) -> Figures:
@@ -147,6 +158,24 @@ def policies(stage: Stage, count: int) -> Figures:
     return first_round | at_rest(stage, agent, 360)
 
 
+def groups(stage: Stage, count: int) -> Figures:
+    """Groups at rest, with a policy each."""
+    stage.pool(0)
+    others = [stage.enter_context(closing(Group(stage.shared.moto, 0))) for _ in range(count - 1)]
+    stage.group.serve_too(*others)
+    calls: list[str] = []
+    for group in [stage.group, *others]:
+        group.fault = lambda asked, _: calls.append(asked["Action"])
+        target: dict[str, object] = {"aws_asg_name": group.name, "node_class": group.name}
+        stage.pool_policy(check("required_nodes"), name=group.name, target=target, low=0, evaluation_interval="10s")
+    agent = stage.agent()
+    time.sleep(20)
+    calls.clear()
+    time.sleep(60)
+    holding = [it for it in agent.api("status")["policies"] if it["outcome"] == "hold"]
+    return {"aws_calls_per_s": round(len(calls) / 60, 2), "holding": len(holding)}
+
+
 def wake(stage: Stage, nodes: int) -> Figures:
     """From submitting a job that fits on no node, to the call that raises the group's desired capacity."""
     busy_pool(stage, nodes)
@@ -205,17 +234,17 @@ def churn(stage: Stage, minutes: int) -> Figures:
         time.sleep(max(0, start + step * 5 + 5 - time.monotonic()))
         if step % 12 == 11:
             (tasks,) = [it["Value"] for it in agent.api("metrics")["Gauges"] if it["Name"].endswith("runtime.tasks")]
-            samples.append(
-                [mebibytes(agent), sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids(agent)), int(tasks)]
-            )
+            descriptors = sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids(agent))
+            samples.append({"minute": step // 12 + 1, "descriptors": descriptors, "tasks": int(tasks)} | heaps(agent))
+            print(samples[-1], file=sys.stderr)
             agent.signal(signal.SIGHUP)
-    every_fifth = dict(zip(["pss_mib", "descriptors", "tasks"], zip(*samples[4::5], strict=True), strict=True))
-    return every_fifth | {"terminated": len(stage.group.terminated), "killed_busy": len(stage.fleet.killed_busy)}
+    every_tenth: Figures = {"samples": samples[9::10]}
+    return every_tenth | {"terminated": len(stage.group.terminated), "killed_busy": len(stage.fleet.killed_busy)}
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    cases = {case.__name__: case for case in (small, pool, jobs, policies, wake, failover, churn)}
+    cases = {case.__name__: case for case in (small, pool, jobs, policies, groups, wake, failover, churn)}
     with Shared() as shared:
         for case in sys.argv[1:] or DEFAULT_CASES.split():
             name, _, size = case.partition(":")

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import boto3
 from botocore.config import Config
@@ -90,10 +91,15 @@ class Group:
         self.writes: list[tuple[float, dict[str, str]]] = []
         self._activities: list[tuple[str, float, float, str]] = []
         self._lock = threading.RLock()
+        self._served = [self]
         self.front = Site(self._answer, {"Content-Type": "text/xml"})
 
     def close(self) -> None:
         self.front.close()
+
+    def serve_too(self, *others: "Group") -> None:
+        """Makes this group's front answer for others as well, as one region would."""
+        self._served += others
 
     def describe(self) -> dict[str, Any]:
         with self._lock:
@@ -138,6 +144,14 @@ class Group:
             except urllib.error.HTTPError as error:
                 return error.code, error.read().decode()
 
+        named = (group for group in self._served if group._is_named_in(asked))
+        return next(named, self)._carry_out(asked, forward)
+
+    def _is_named_in(self, asked: dict[str, str]) -> bool:
+        instance = asked.get("InstanceId")
+        return instance in self.machines() if instance else asked.get("AutoScalingGroupName") == self.name
+
+    def _carry_out(self, asked: dict[str, str], forward: Callable[[], Reply]) -> Reply:
         def carry_out() -> Reply:
             with self._lock:
                 if not asked["Action"].startswith("Describe"):
@@ -150,19 +164,26 @@ class Group:
 
     def _describe_auto_scaling_groups(self, _: dict[str, str], forward: Callable[[], Reply]) -> Reply:
         status, text = forward()
+        reply = ElementTree.fromstring(re.sub(r' xmlns="[^"]*"', "", text))
+        for described in reply.iterfind(".//AutoScalingGroups/member"):
+            for group in self._served:
+                if group.name == described.findtext("AutoScalingGroupName"):
+                    group._amend(described)
+        return status, ElementTree.tostring(reply, encoding="unicode")
+
+    def _amend(self, described: ElementTree.Element) -> None:
+        """Adds what only the front knows to moto's description of the group."""
         states = (
             dict.fromkeys(self.extra, "InService") | dict.fromkeys(self._terminating(), "Terminating") | self.beyond
         )
         facts = {"AvailabilityZone": f"{REGION}a", "HealthStatus": "Healthy", "ProtectedFromScaleIn": "false"}
-        members = "".join(
-            _xml({"member": _xml({"InstanceId": name, "LifecycleState": state, **facts})})
-            for name, state in states.items()
-        )
-        text = re.sub(r"<Instances\s*/>", "<Instances></Instances>", text).replace(
-            "<Instances>", f"{self.settings}<Instances>{members}"
-        )
-        more = self.unfilled + len(self.extra)
-        return status, re.sub(r"(?<=<DesiredCapacity>)\d+", lambda found: str(int(found[0]) + more), text)
+        for instances in described.iterfind("Instances"):
+            for name, state in states.items():
+                member = _xml({"member": _xml({"InstanceId": name, "LifecycleState": state, **facts})})
+                instances.append(ElementTree.fromstring(member))
+        for desired in described.iterfind("DesiredCapacity"):
+            desired.text = str(int(desired.text or 0) + self.unfilled + len(self.extra))
+        described.extend(ElementTree.fromstring(_xml({"settings": self.settings})))
 
     def _describe_scaling_activities(self, asked: dict[str, str], _: object) -> Reply:
         def member(what: str, start: float, end: float, failure: str) -> str:

@@ -96,7 +96,7 @@ def test_a_killed_or_frozen_plugin_is_replaced(stage, name):
     stage.pool(1)
     stage.gauge("want", 1)
     stage.nomad.submit("web", 0, Scaling=follows("want"))
-    stage.pool_policy(check("want"), check("blocked_allocations"))
+    stage.pool_policy(check("want"), check("node_blocked_allocations/node_class=work", source="nomad-apm"))
     agent = stage.agent("", "-log-level", "debug")
     agent.says("other_check_holds")
     until(lambda: stage.nomad.count("web") == 1, "first scale-out")

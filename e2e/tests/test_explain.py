@@ -99,6 +99,16 @@ def test_trouble_reaches_the_webhook_and_readiness(stage):
     ]
 
 
+def parts_of(spec, schema):
+    if "$ref" in schema:
+        yield from parts_of(spec, spec["components"]["schemas"][schema["$ref"].rpartition("/")[2]])
+    elif "allOf" in schema:
+        for part in schema["allOf"]:
+            yield from parts_of(spec, part)
+    else:
+        yield schema
+
+
 def test_routes_match_the_openapi_file_and_new_ones_need_the_token(stage):
     stage.gauge("want", 1)
     stage.nomad.submit("web", 1, Scaling=follows("want"))
@@ -121,14 +131,10 @@ def test_routes_match_the_openapi_file_and_new_ones_need_the_token(stage):
                 **({"policy": WEB} if "parameters" in operation else {}),
             )
             if named := re.search(r"schemas/(\w+)", json.dumps(operation["responses"]["200"])):
-                schema = spec["components"]["schemas"][named[1]]
-                parts = [
-                    spec["components"]["schemas"][part["$ref"].rpartition("/")[2]] if "$ref" in part else part
-                    for part in schema.get("allOf", [schema])
-                ]
-                assert set(reply[0] if isinstance(reply, list) else reply) == {
-                    key for part in parts for key in part["properties"]
-                }, path
+                parts = list(parts_of(spec, spec["components"]["schemas"][named[1]]))
+                keys = set(reply[0] if isinstance(reply, list) else reply)
+                assert {key for part in parts for key in part.get("required", [])} <= keys, path
+                assert keys <= {key for part in parts for key in part["properties"]}, path
     with pytest.raises(urllib.error.HTTPError, match="403"):
         call(
             f"{agent.url}/v1/pause",

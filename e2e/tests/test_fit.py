@@ -20,7 +20,7 @@ def test_blocked_work_wakes_the_policy_and_gets_the_nodes_it_needs(stage):
     stage.nomad.run("first", 3, 600)
     assert stage.group.desired == 3
     agent.says("0 of 3 serving nodes could be emptied")
-    os.kill(agent.plugins()["nomad-apm"], signal.SIGKILL)
+    os.kill(agent.plugins()["aws-asg"], signal.SIGKILL)
     stage.nomad.run("second", 4, 400)
     assert stage.group.desired == 4
 

@@ -5,7 +5,7 @@ import json
 from demo import Demo
 from rig.as_job import run_as_job
 from rig.procs import ROOT, call, throughout, until
-from rig.tidewright import check, cli, follows
+from rig.tidewright import block, check, cli, follows, scaling
 
 
 def test_the_example_job_scales_by_its_identity_and_spares_its_own_node(stage):
@@ -82,6 +82,17 @@ def test_validate_reports_every_problem_and_knows_the_plugins_keys(stage):
         (12, "warning", "move it to the `config` of t"),
         (13, "error", "a duration is a number with "),
     ]
+
+
+def test_validate_has_each_strategy_review_its_check(stage):
+    checks = [
+        check("percentage-allocated_cpu", "threshold", {"lower_bound": 0, "delta": 1, "within_bounds_trigger": 1}),
+        check("percentage-allocated_memory", "threshold", {"upper_bound": 50, "delta": -1}),
+        check("percentage-demanded_cpu", "forecast", {"target": 70}),
+    ]
+    stage.write(scaling("a", *checks, block('target "aws-asg"', aws_asg_name="g", node_class="c")))
+    said = cli("validate", "-config", ROOT / "examples/agent.hcl", stage.policies).stdout
+    assert all(words in said for words in ("always matches", "can never fire", "needs over two days")), said
 
 
 def test_exit_statuses_are_nomad_autoscalers():

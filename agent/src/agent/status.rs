@@ -5,20 +5,22 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tidewright_decision::{Outcome, Pause, duration::between};
+use utoipa::ToSchema;
 
-use super::{Agent, Reload, Role};
-use crate::{control::Runner, shared::Locked, telemetry::Gauge};
+use super::{handle::Agent, leadership::Role, loader::Reload};
+use crate::{control::PolicyState, telemetry::Gauge};
 
 /// Longer than the deadlines of one evaluation together.
 const STUCK_AFTER: Duration = Duration::from_secs(120);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Line {
     pub name: String,
     pub id: String,
     pub target: String,
-    /// These are none before the first evaluation.
+    /// This and the next three are none before the first evaluation.
     pub outcome: Option<Outcome>,
+    #[schema(value_type = Option<String>, format = DateTime, required)]
     pub at: Option<Timestamp>,
     pub count: Option<u32>,
     pub desired: Option<u32>,
@@ -26,11 +28,20 @@ pub struct Line {
     pub reason: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum RoleName {
+    Starting,
+    /// It acts, without high availability.
+    Active,
+    Leader,
+    Standby,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Status {
     pub version: String,
-    /// `starting`, `active` (without high availability), `leader` or `standby`.
-    pub role: String,
+    pub role: RoleName,
     /// On a standby.
     pub leader: Option<String>,
     pub dry_run: bool,
@@ -40,9 +51,8 @@ pub struct Status {
     pub last_reload: Option<Reload>,
 }
 
-fn line(runner: &Runner) -> Line {
-    let (spec, decision) = (runner.spec(), runner.latest().map(|latest| latest.decision.clone()));
-    let decision = decision.as_deref();
+fn line(PolicyState { spec, latest, .. }: &PolicyState) -> Line {
+    let decision = latest.as_ref().map(|latest| &latest.decision);
     Line {
         name: spec.policy.name.clone(),
         id: spec.policy.id.clone(),
@@ -52,105 +62,96 @@ fn line(runner: &Runner) -> Line {
         count: decision.and_then(|decision| decision.count),
         desired: decision.and_then(|decision| decision.desired),
         headline: decision.map_or("starting".into(), |decision| decision.headline()),
-        reason: decision.and_then(|decision| decision.reasons.first().cloned()).unwrap_or_default(),
+        reason: decision.map(|decision| decision.reasons.first_sentence()).unwrap_or_default(),
     }
 }
 
+fn is_failing(state: &PolicyState, now: Timestamp) -> bool {
+    let is_recent = |success| between(success, now) <= state.spec.policy.interval * 3;
+    state.latest.as_ref().is_some_and(|latest| latest.decision.outcome == Outcome::Error)
+        && !state.last_success.is_some_and(is_recent)
+}
+
+fn gauges_of(PolicyState { spec, latest, last_success, .. }: &PolicyState) -> Vec<Gauge> {
+    let Some(decision) = latest.as_ref().map(|latest| &latest.decision) else { return Vec::new() };
+    let values = [
+        ("tidewright.policy.count", decision.count.map(f64::from)),
+        ("tidewright.policy.desired", decision.desired.map(f64::from)),
+        ("tidewright.policy.max", Some(decision.max.into())),
+        ("tidewright.policy.last_success_seconds", Some(last_success.map_or(0.0, |time| time.as_second() as f64))),
+    ];
+    let labels = vec![("policy", spec.policy.name.clone()), ("policy_id", spec.policy.id.clone())];
+    values.into_iter().filter_map(|(name, value)| Some(Gauge { name, labels: labels.clone(), value: value? })).collect()
+}
+
 impl Agent {
-    pub fn status(&self) -> Status {
-        let (mut policies, mut pauses, mut problems) = (Vec::new(), Vec::new(), self.catalog.locked().errors());
-        let (role, leader) = match self.role() {
-            Role::Starting => ("starting", None),
-            Role::Standby(leader) => ("standby", leader.map_err(|trouble| problems.push(trouble)).ok()),
-            Role::Leader(control) => {
-                (policies, pauses) =
-                    (control.runners().iter().map(|runner| line(runner)).collect::<Vec<_>>(), control.pauses());
-                (
-                    if self.first.flag("high_availability.enabled") && !self.first.flag("dry_run") {
-                        "leader"
-                    } else {
-                        "active"
-                    },
-                    None,
-                )
-            }
+    pub async fn status(&self) -> Status {
+        let loaded = self.loaded();
+        let mut status = Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            role: RoleName::Starting,
+            leader: None,
+            dry_run: self.first.dry_run,
+            policies: Vec::new(),
+            pauses: Vec::new(),
+            problems: loaded.errors.clone(),
+            last_reload: loaded.last_reload.clone(),
         };
-        policies.sort_by(|a, b| a.name.cmp(&b.name));
-        problems.extend(self.services.history.trouble().into_iter().chain(self.save_error.locked().clone()));
-        let (version, dry_run, last_reload) =
-            (env!("CARGO_PKG_VERSION").into(), self.first.flag("dry_run"), self.last_reload.locked().clone());
-        Status { version, role: role.into(), leader, dry_run, policies, pauses, problems, last_reload }
+        if let Some(overview) = self.overview().await {
+            status.role = if self.first.lease().is_some() { RoleName::Leader } else { RoleName::Active };
+            status.policies = overview.policies.iter().map(line).collect();
+            status.policies.sort_by(|a, b| a.name.cmp(&b.name));
+            status.pauses = overview.pauses;
+        } else if let Role::Standby(leader) = self.role() {
+            status.role = RoleName::Standby;
+            status.leader = leader.map_err(|trouble| status.problems.push(trouble)).ok();
+        }
+        status.problems.extend(self.services.history.trouble());
+        status.problems.extend(self.position.borrow().disk_trouble.clone());
+        status
     }
 
     /// One failing policy among many is for its own alert. It takes a stuck one, or all of them, to be unready.
-    pub fn readiness(&self) -> Result<(), String> {
-        let runners = match self.role() {
-            Role::Starting => return Err("the agent is starting".into()),
-            Role::Standby(leader) => return leader.map(drop),
-            Role::Leader(control) => control.runners(),
+    pub async fn readiness(&self) -> Result<(), String> {
+        let policies = match (self.overview().await, self.role()) {
+            (Some(overview), _) => overview.policies,
+            (None, Role::Standby(leader)) => return leader.map(drop),
+            (None, _) => return Err("the agent is starting".into()),
         };
-        let is_failing = |runner: &std::sync::Arc<Runner>| {
-            let is_recent = |success| between(success, Timestamp::now()) <= runner.spec().policy.interval * 3;
-            runner.latest().is_some_and(|latest| latest.decision.outcome == Outcome::Error)
-                && !runner.last_success().is_some_and(is_recent)
-        };
-        match (runners.iter().find(|runner| runner.overdue() > STUCK_AFTER), runners.first()) {
-            (Some(stuck), _) => Err(format!(
+        if let Some(PolicyState { spec, overdue, .. }) = policies.iter().find(|state| state.overdue > STUCK_AFTER) {
+            return Err(format!(
                 "{} has not finished an evaluation that was due {}s ago",
-                stuck.spec().policy.name,
-                stuck.overdue().as_secs()
-            )),
-            (None, Some(first)) if runners.iter().all(is_failing) => {
-                Err(format!("every policy is failing, such as {}: {}", line(first).name, line(first).reason))
+                spec.policy.name,
+                overdue.as_secs()
+            ));
+        }
+        match policies.first().map(line) {
+            Some(first) if policies.iter().all(|state| is_failing(state, self.services.now())) => {
+                Err(format!("every policy is failing, such as {}: {}", first.name, first.reason))
             }
-            (None, Some(_)) => Ok(()),
-            (None, None) => self
-                .catalog
-                .locked()
-                .errors()
-                .into_iter()
-                .next()
-                .map_or(Ok(()), |error| Err(format!("no policy is running: {error}"))),
+            Some(_) => Ok(()),
+            None => self.loaded().errors.first().map_or(Ok(()), |error| Err(format!("no policy is running: {error}"))),
         }
     }
 
-    pub fn gauges(&self) -> Vec<Gauge> {
-        let control = if let Role::Leader(control) = self.role() { Some(control) } else { None };
-        let runners = control.as_ref().map(|control| control.runners()).unwrap_or_default();
-        let [cluster, horizontal] = control.as_ref().map_or([0, 0], |control| control.busy_workers());
+    pub async fn gauges(&self) -> Vec<Gauge> {
+        let overview = self.overview().await;
+        let policies = overview.as_ref().map_or(&[][..], |overview| &overview.policies);
+        let busy = overview.as_ref().map(|overview| overview.busy_workers);
         let totals = [
-            ("policy.total_num", runners.len()),
-            ("policy.queue.cluster", cluster),
-            ("policy.queue.horizontal", horizontal),
-            ("tidewright.leader", control.is_some().into()),
-            ("tidewright.policy.broken", self.catalog.locked().errors().len()),
+            ("policy.total_num", policies.len()),
+            ("policy.queue.cluster", busy.map_or(0, |busy| busy.cluster)),
+            ("policy.queue.horizontal", busy.map_or(0, |busy| busy.horizontal)),
+            ("tidewright.leader", overview.is_some().into()),
+            ("tidewright.policy.broken", self.loaded().errors.len()),
             ("tidewright.runtime.tasks", tokio::runtime::Handle::current().metrics().num_alive_tasks()),
         ];
-        let mut gauges: Vec<Gauge> =
-            totals.into_iter().map(|(name, value)| Gauge { name, labels: Vec::new(), value: value as f64 }).collect();
+        let mut gauges = Vec::from(totals.map(|(name, value)| Gauge { name, labels: Vec::new(), value: value as f64 }));
         for plugin in self.services.host.plugins() {
-            let labels =
-                vec![("plugin_name", plugin.launch().label.clone()), ("plugin_type", plugin.launch().kind.to_string())];
+            let labels = vec![("plugin_name", plugin.id.label.clone()), ("plugin_type", plugin.id.kind.to_string())];
             gauges.push(Gauge { name: "tidewright.plugin.restarts_total", labels, value: plugin.restarts() as f64 });
         }
-        for runner in runners {
-            let (spec, Some(latest)) = (runner.spec(), runner.latest()) else { continue };
-            let values = [
-                ("tidewright.policy.count", latest.decision.count.map(f64::from)),
-                ("tidewright.policy.desired", latest.decision.desired.map(f64::from)),
-                ("tidewright.policy.max", Some(latest.decision.max.into())),
-                (
-                    "tidewright.policy.last_success_seconds",
-                    Some(runner.last_success().map_or(0.0, |time| time.as_second() as f64)),
-                ),
-            ];
-            let labels = vec![("policy", spec.policy.name.clone()), ("policy_id", spec.policy.id.clone())];
-            gauges.extend(
-                values
-                    .into_iter()
-                    .filter_map(|(name, value)| Some(Gauge { name, labels: labels.clone(), value: value? })),
-            );
-        }
+        gauges.extend(policies.iter().flat_map(gauges_of));
         gauges
     }
 }

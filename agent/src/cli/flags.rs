@@ -84,7 +84,8 @@ pub fn settings(mut matches: &ArgMatches) -> Result<Layer> {
 
 /// Rewrites `-name value` as `--name=value`, so that a value may start with a dash.
 pub fn from_go_style(root: &Command, words: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
-    let (mut words, mut command) = (words.into_iter(), root);
+    let mut words = words.into_iter();
+    let mut command = root;
     let mut rewritten: Vec<OsString> = words.next().into_iter().collect();
     while let Some(word) = words.next() {
         let Some(flag) =

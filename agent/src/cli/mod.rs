@@ -2,22 +2,20 @@
 
 mod flags;
 mod plan;
-mod plugins;
+mod plugin_check;
+mod plugin_list;
 mod remote;
 mod validate;
 
-use std::{io::Write, path::PathBuf, process::ExitCode, time::Duration};
+use std::{process::ExitCode, time::Duration};
 
-use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
-pub use plan::load_policies;
-pub use remote::time;
-use serde::Serialize;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 use tidewright_sdk::{Error, Result, log};
 
 use crate::{
-    agent,
-    config::{Config, Inputs},
-    simulate,
+    config::Inputs,
+    console::{ConfigPaths, Output, load_config},
+    daemon, simulate,
     syntax::Problem,
 };
 
@@ -51,42 +49,17 @@ enum Command {
     Simulate(simulate::Options),
     /// List or test plugins
     #[command(subcommand)]
-    Plugin(plugins::Command),
+    Plugin(PluginCommand),
     /// Print the version
     Version,
 }
 
-#[derive(Args, Clone)]
-pub struct ConfigPaths {
-    /// A config file, or a directory of them; may be repeated
-    #[arg(long, value_name = "PATH")]
-    config: Vec<PathBuf>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Output {
-    pub json: bool,
-}
-
-impl Output {
-    /// A reader that has gone away, as `head` does, is no error.
-    pub fn show(self, value: &impl Serialize, lines: impl FnOnce() -> Vec<String>) -> Result<()> {
-        let text = if self.json { serde_json::to_string_pretty(value)? } else { lines().join("\n") };
-        match writeln!(std::io::stdout(), "{}", log::scrub(text)) {
-            Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(()),
-        }
-    }
-}
-
-fn refuse(problems: &[Problem]) -> Error {
-    problems.iter().for_each(|problem| eprintln!("{}\n", problem.with_excerpt()));
-    Error::failed("nothing was done; fix the errors above")
-}
-
-/// The config, or an error once its problems are shown.
-pub fn load_config(inputs: &Inputs) -> Result<(Config, Vec<Problem>)> {
-    inputs.load_whole().map_err(|problems| refuse(&problems))
+#[derive(Subcommand)]
+enum PluginCommand {
+    /// Show the plugins that were found, where, and their versions
+    List(ConfigPaths),
+    /// Test a plugin against the protocol; it is never asked to scale
+    Check(plugin_check::CheckOptions),
 }
 
 pub fn main() -> ExitCode {
@@ -113,14 +86,15 @@ pub fn main() -> ExitCode {
             ran
         });
     ran.unwrap_or_else(|error| {
-        error.to_string().lines().for_each(|line| eprintln!("error: {}", log::one_line(&log::scrub(line.into()))));
+        error.to_string().lines().for_each(|line| eprintln!("error: {}", log::one_line(line)));
         ExitCode::FAILURE
     })
 }
 
 async fn run(matches: &ArgMatches) -> Result<ExitCode> {
     let Cli { command, json } = Cli::from_arg_matches(matches)?;
-    let (output, flags) = (Output { json }, flags::settings(matches)?);
+    let output = Output { json };
+    let flags = flags::settings(matches)?;
     let inputs = |paths: &ConfigPaths| Inputs { paths: paths.config.clone(), flags: flags.clone() };
     let passed = match command {
         Command::Agent { config, ignored } => {
@@ -136,14 +110,14 @@ async fn run(matches: &ArgMatches) -> Result<ExitCode> {
                     ignored.len()
                 ))
             }));
-            agent::run(inputs, config, warnings).await.map(|()| true)?
+            daemon::run(inputs, config, warnings).await.map(|()| true)?
         }
         Command::Remote(command) => remote::run(command, output).await.map(|()| true)?,
         Command::Validate(options) => validate::run(&inputs(&options.config), &options, output).await?,
         Command::Plan(options) => plan::run(&inputs(&options.config), &options, output).await?,
         Command::Simulate(options) => simulate::run(&inputs(&options.config), &options, output).await.map(|()| true)?,
-        Command::Plugin(plugins::Command::List(config)) => plugins::list(&inputs(&config), output).await?,
-        Command::Plugin(plugins::Command::Check(options)) => plugins::check(&options, output).await?,
+        Command::Plugin(PluginCommand::List(config)) => plugin_list::list(&inputs(&config), output).await?,
+        Command::Plugin(PluginCommand::Check(options)) => plugin_check::check(&options, output).await?,
         Command::Version => {
             let version = env!("CARGO_PKG_VERSION");
             output

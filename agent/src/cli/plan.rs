@@ -1,20 +1,18 @@
 //! `tidewright plan`: one evaluation against live systems. It grants no permit and never calls `Scale`.
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use clap::Args;
-use jiff::Timestamp;
-use tidewright_decision::{Bounds, Decision, Memory, Outcome, Reason, Situation, TargetMemory, decide};
-use tidewright_sdk::{Error, Point, Result};
+use tidewright_decision::{Decision, Outcome, Policy, PolicyMemory, Reason, Situation, TargetMemory, decide};
+use tidewright_sdk::{Point, Result};
 
-use super::{ConfigPaths, Output};
 use crate::{
+    clock::SystemClock,
     config::Inputs,
-    control::{explanation::Explanation, long_window::LongWindow, observe::Observer},
-    host::Host,
-    policy::{Context, Spec, files},
-    syntax::{self, Problem},
-    telemetry::Telemetry,
+    console::{ConfigPaths, Output, load_config, load_policies},
+    control::{Services, explanation::Explanation, long_window::LongWindow, observe::Observer},
+    host::grpc::Executables,
+    policy::{Context, Spec},
     text,
 };
 
@@ -27,70 +25,50 @@ pub struct Options {
     paths: Vec<PathBuf>,
 }
 
-/// Every enabled policy at these paths, or an error once their problems are shown.
-pub fn load_policies(paths: &[PathBuf], context: Context) -> Result<Vec<Spec>> {
-    let (mut specs, mut problems) = (Vec::new(), Vec::new());
-    for path in paths {
-        for file in syntax::files_at(path).map_err(|problem| problems.push(problem)).into_iter().flatten() {
-            let file = files::read_path(&file, context);
-            specs.extend(file.readings.iter().filter_map(|reading| reading.spec().cloned()));
-            problems.extend(file.problems);
-        }
-    }
-    if problems.iter().any(Problem::is_error) {
-        return Err(super::refuse(&problems));
-    }
-    problems
-        .iter()
-        .filter(|problem| !problem.message.contains("pass -config"))
-        .for_each(|problem| eprintln!("{}\n", problem.with_excerpt()));
-    if specs.is_empty() {
-        Err(Error::failed("there is no policy with enabled = true at these paths"))
-    } else {
-        Ok(specs)
-    }
-}
-
 /// The decision of an agent that has just started, and the points that it went by.
-pub async fn evaluate(host: &Host, spec: &Spec, all: &[Spec]) -> (Decision, Vec<Vec<Point>>) {
+pub async fn evaluate(services: &Services, spec: &Spec, all: &[Spec]) -> (Decision, Vec<Vec<Point>>) {
     // The target is told that this is a dry run, in case it takes a `Status` call for a permit.
-    let policy = &tidewright_decision::Policy { dry_run: true, ..spec.policy.clone() };
-    let observer = Observer { host, telemetry: &Telemetry::default(), policy, fetching_time: Duration::from_secs(300) };
+    let policy = &Policy { dry_run: true, ..spec.policy.clone() };
+    let observer = Observer { services, policy, fetching_time: Duration::from_secs(300) };
     let status = match observer.status().await {
         Ok(status) => status,
-        Err(reason) => return (Decision::without_count(policy, Timestamp::now(), &reason), Vec::new()),
+        Err(reason) => return (Decision::without_count(policy, services.now(), reason), Vec::new()),
     };
-    let (capacity, mut target) = (status.capacity(), TargetMemory::default());
     let (findings, points) =
         observer.findings(&status, &mut vec![LongWindow::default(); policy.checks.len()], &[]).await;
-    let now = Timestamp::now();
+    let now = services.now();
+    let mut target = TargetMemory::default();
     target.saw_last_event(status.last_event, now);
-    let sharing = all
-        .iter()
-        .filter(|other| other.target == spec.target && other.policy.is_on_schedule(now) && !other.policy.dry_run);
-    let shared_bounds = sharing.map(|other| other.policy.bounds_at(now)).fold(policy.bounds_at(now), Bounds::widen);
-    // The real policy decides, since a dry run's cooldown also holds back `min` and `max`.
-    let mut decision = decide(
-        &Situation { policy: &spec.policy, now, capacity, findings: &findings, shared_bounds, target, pauses: &[] },
-        &mut Memory::default(),
-    );
+    let situation = Situation {
+        // The real policy decides, since a dry run's cooldown also holds back `min` and `max`.
+        policy: &spec.policy,
+        now,
+        capacity: status.capacity(),
+        findings: &findings,
+        shared_bounds: spec.shared_bounds(all.iter(), now),
+        target,
+        pauses: &[],
+    };
+    let mut decision = decide(&situation, &mut PolicyMemory::default());
     decision.dry_run = true;
-    status.warnings.into_iter().for_each(|text| decision.add(&Reason::Warning { text }));
+    status.warnings.into_iter().for_each(|text| decision.reasons.add(Reason::Warning { text }));
     (decision, points)
 }
 
 /// Returns whether every policy could be evaluated.
 pub async fn run(inputs: &Inputs, options: &Options, output: Output) -> Result<bool> {
-    let (config, _) = super::load_config(inputs)?;
-    let (specs, host) = (load_policies(&options.paths, Context::of(&config))?, Host::new(config.launches()));
+    let (config, _) = load_config(inputs)?;
+    let services = Services::unrecorded(Arc::new(Executables), Arc::new(SystemClock));
+    let profiles = services.host.describe(config.launches()).await;
+    let specs = load_policies(&options.paths, Context::new(&config, &profiles)).await?;
     let mut plans = Vec::new();
     for spec in &specs {
-        let (decision, points) = evaluate(&host, spec, &specs).await;
-        plans.push(Explanation::of_plan(&host, spec, decision, &points).await);
+        let (decision, points) = evaluate(&services, spec, &specs).await;
+        plans.push(Explanation::of_plan(&services.host, spec, decision, &points).await);
     }
-    host.stop().await;
-    output.show(&plans, || {
-        plans.iter().map(|plan| text::explanation(plan, Timestamp::now())).collect::<Vec<_>>().join(&String::new())
-    })?;
+    services.host.stop().await;
+    let lines =
+        || plans.iter().map(|plan| text::explanation(plan, services.now())).collect::<Vec<_>>().join(&String::new());
+    output.show(&plans, lines)?;
     Ok(plans.iter().all(|plan| plan.decision.outcome != Outcome::Error))
 }

@@ -6,13 +6,13 @@ use clap::{Args, Subcommand, ValueEnum};
 use jiff::Timestamp;
 use reqwest::RequestBuilder;
 use serde::de::DeserializeOwned;
-use tidewright_decision::{Direction, duration};
+use tidewright_decision::Direction;
 use tidewright_http::{Credentials, Http, Method, Options, Url, describe};
-use tidewright_sdk::{Error, Result, log::one_line};
+use tidewright_sdk::{Error, Result, Secrets, log::one_line};
 
-use super::Output;
 use crate::{
     agent::status::Status,
+    console::{Output, time},
     control::explanation::Explanation,
     history::Run,
     http::api::{Asked, Held, Hold},
@@ -86,14 +86,6 @@ pub enum Command {
     Resume(Scope),
 }
 
-/// A time with its offset, or how long ago.
-pub fn time(text: &str) -> Result<Timestamp, String> {
-    let ago = || duration::parse(text.trim_start_matches('-')).map(|ago| duration::before(Timestamp::now(), ago));
-    text.parse()
-        .or_else(|_| ago())
-        .map_err(|_| "write a time with its offset, such as 2026-03-04T09:00:00Z, or how long ago, such as 90m".into())
-}
-
 fn connect(address: &str) -> Result<Http> {
     let token = std::env::var("TIDEWRIGHT_TOKEN").ok().filter(|token| !token.is_empty());
     let credentials = token.as_deref().map(Credentials::bearer).transpose()?.unwrap_or_default();
@@ -107,9 +99,9 @@ impl Agent {
         route: &str,
         fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Result<T> {
-        crate::secrets::hide_if_secret("address", &self.address);
-        let base = if self.address.contains("://") { self.address.clone() } else { format!("http://{}", self.address) };
-        let http = connect(&base).map_err(|error| Error::failed(format!("cannot use the address {base}: {error}")))?;
+        let url = if self.address.contains("://") { self.address.clone() } else { format!("http://{}", self.address) };
+        let base = Secrets::of(&[("address".into(), url.clone())].into()).hide(&url);
+        let http = connect(&url).map_err(|error| Error::failed(format!("cannot use the address {base}: {error}")))?;
         let unreachable =
             |why| Error::failed(format!("cannot reach the agent at {base} ({why}); set -address or TIDEWRIGHT_ADDR"));
         let request = fill(http.request(method, &["v1", route])).timeout(Duration::from_secs(30));

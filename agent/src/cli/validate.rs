@@ -1,22 +1,22 @@
 //! `tidewright validate`. Offline, it starts plugins only to ask for their keys, and sends them no config.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use clap::Args;
 use serde_json::json;
-use tidewright_decision::Vote;
-use tidewright_sdk::{Description, Result};
+use tidewright_decision::{Decision, Reason, Vote};
+use tidewright_sdk::Result;
 
-use super::{ConfigPaths, Output, plan};
+use super::plan;
 use crate::{
-    config::{Config, Declared, Inputs, PluginId},
-    host::{Host, Kind, Process, find},
-    policy::{
-        Context, Reading, Spec, files,
-        jobs::{self, Follower},
-        lint::{self, Site},
-    },
-    syntax::{self, Place, Problem, Report},
+    clock::SystemClock,
+    config::{Config, Inputs},
+    console::{ConfigPaths, Output, read_policies},
+    control::Services,
+    host::grpc::Executables,
+    policy::{Context, Reading, Spec, Undeclared, jobs::Follower, lint},
+    review::Reviewer,
+    syntax::{Place, Problem, Report, Severity},
 };
 
 #[derive(Args)]
@@ -37,11 +37,14 @@ pub async fn run(inputs: &Inputs, options: &Options, output: Output) -> Result<b
     let config = inputs.load(&report);
     let mut problems = report.into_problems();
     // A config that is broken may have lost its plugin blocks.
-    let context =
-        Context { config: &config, knows_plugins: !inputs.paths.is_empty() && !problems.iter().any(Problem::is_error) };
+    let knows_plugins = !inputs.paths.is_empty() && !problems.iter().any(Problem::is_error);
+    let services = Services::unrecorded(Arc::new(Executables), Arc::new(SystemClock));
+    let profiles = services.host.describe(config.launches()).await;
+    let undeclared = if knows_plugins { Undeclared::Error } else { Undeclared::Warning };
+    let context = Context { config: &config, profiles: &profiles, undeclared };
     let mut paths = options.paths.clone();
-    match config.policy_dir().filter(|_| paths.is_empty()) {
-        Some(dir) if dir.exists() || inputs.has_flag("policy.dir") => paths.push(dir),
+    match config.policy.dir.clone().filter(|_| paths.is_empty()) {
+        Some(dir) if dir.exists() || inputs.names_the_policy_dir() => paths.push(dir),
         Some(dir) => problems.push(Problem::warning(format!(
             "the policy directory {} does not exist here, so no policy was checked",
             dir.display()
@@ -51,14 +54,7 @@ pub async fn run(inputs: &Inputs, options: &Options, output: Output) -> Result<b
         }
         None => {}
     }
-    let mut readings = Vec::new();
-    for path in &paths {
-        for file in syntax::files_at(path).map_err(|problem| problems.push(problem)).into_iter().flatten() {
-            let file = files::read_path(&file, context);
-            readings.extend(file.readings);
-            problems.extend(file.problems);
-        }
-    }
+    let readings = read_policies(&paths, context, &mut problems);
     for (spec, message) in lint::differing_limits(readings.iter().filter_map(Reading::spec)) {
         problems.extend(
             readings
@@ -67,10 +63,14 @@ pub async fn run(inputs: &Inputs, options: &Options, output: Output) -> Result<b
                 .map(|reading| reading.place.warning(message)),
         );
     }
-    problems.extend(check_plugins(&config, &readings).await);
+    let mut reviewer = Reviewer::new(&config);
+    reviewer.plugin_blocks().await;
+    reviewer.policy_keys(&readings).await;
+    reviewer.checks(&readings).await;
+    problems.extend(reviewer.finish().await);
     let mut policies = readings.len();
     if options.online && !problems.iter().any(Problem::is_error) {
-        policies += check_online(&config, &readings, &mut problems).await;
+        policies += check_online(&services, Context::new(&config, &profiles), &readings, &mut problems).await;
     }
 
     let errors = problems.iter().filter(|problem| problem.is_error()).count();
@@ -90,73 +90,36 @@ pub async fn run(inputs: &Inputs, options: &Options, output: Output) -> Result<b
     Ok(errors == 0)
 }
 
-async fn check_plugins(config: &Config, readings: &[Reading]) -> Vec<Problem> {
-    let (mut problems, mut described) = (Vec::new(), BTreeMap::<PluginId, Option<Description>>::new());
-    let declared = config.plugins().iter().filter(|(_, plugin)| !plugin.driver.is_empty());
-    let declared = declared.filter_map(|(id, plugin)| {
-        Some((id.clone(), Site::PluginBlock, plugin.place.as_ref()?, &plugin.config, &plugin.places))
-    });
-    let mentions = readings.iter().flat_map(|reading| &reading.mentions);
-    let mentions = mentions.map(|mention| {
-        ((mention.kind, mention.label.clone()), Site::Policy, &mention.place, &mention.keys, &mention.places)
-    });
-    for (id, site, place, keys, places) in declared.chain(mentions) {
-        if !described.contains_key(&id) {
-            let description = describe(config, &id, place).await.unwrap_or_else(|problem| {
-                problems.push(problem);
-                None
-            });
-            described.insert(id.clone(), description);
-        }
-        if let Some(Some(description)) = described.get(&id).filter(|_| !(id.0 == Kind::Apm && site == Site::Policy)) {
-            let found = lint::keys(id.0, description, site, keys).into_iter();
-            problems.extend(found.map(|(key, severity, message)| Problem {
-                severity,
-                ..places.get(&key).unwrap_or(place).error(message)
-            }));
-        }
+/// Tries the token, and reads the policies of jobs.
+async fn ask_nomad(config: &Config, follower: &mut Follower) -> Result<()> {
+    let client = config.nomad_client()?;
+    // Without ACLs, or with a workload identity, there is no token to look up.
+    let has_no_acl_token = config.nomad.token.as_ref().is_none_or(|token| token.contains('.'));
+    match client.get::<serde_json::Value>(&["acl", "token", "self"], &[]).await {
+        Ok(_) | Err(tidewright_nomad::Error::Refused { .. }) => {}
+        Err(tidewright_nomad::Error::Denied { .. }) if has_no_acl_token => {}
+        Err(error) => return Err(error.into()),
     }
-    problems
-}
-
-/// None for a plugin that does not describe itself, or is neither declared nor installed.
-async fn describe(config: &Config, id: &PluginId, place: &Place) -> Result<Option<Description>, Problem> {
-    let declared = config.plugins().get(id);
-    let launch = config.launch(id, declared.unwrap_or(&Declared { driver: id.1.clone(), ..Declared::default() }));
-    match find::find(&launch.plugin_dir, &launch.driver) {
-        Err(_) if declared.is_none() => return Ok(None),
-        Err(error) if !find::is_present(&launch.plugin_dir, &launch.driver) => {
-            return Err(place.warning(launch.blame(error).to_string()));
-        }
-        _ => {}
+    if config.policy.reads_jobs {
+        tokio::time::timeout(Duration::from_secs(120), follower.advance(&client, config)).await??;
     }
-    let process = Process::launch_unconfigured(&launch).await.map_err(|error| place.error(error.to_string()))?;
-    process.stop().await;
-    Ok(process.description.clone())
+    Ok(())
 }
 
 /// Returns the number of policies in jobs.
-async fn check_online(config: &Config, readings: &[Reading], problems: &mut Vec<Problem>) -> usize {
+async fn check_online(
+    services: &Services,
+    context: Context<'_>,
+    readings: &[Reading],
+    problems: &mut Vec<Problem>,
+) -> usize {
     let mut specs: Vec<(Spec, Option<&Place>)> =
         readings.iter().filter_map(|reading| Some((reading.spec()?.clone(), Some(&reading.place)))).collect();
     let mut follower = Follower::default();
-    let asked = async {
-        let client = config.nomad_client()?;
-        match client.get::<serde_json::Value>(&["acl", "token", "self"], &[]).await {
-            // Without ACLs, or with a workload identity, there is no token to look up.
-            Ok(_) | Err(tidewright_nomad::Error::Refused { .. }) => {}
-            Err(tidewright_nomad::Error::Denied { .. })
-                if config.text("nomad.token").is_none_or(|token| token.contains('.')) => {}
-            Err(error) => return Err(error.into()),
-        }
-        if config.has_source("nomad") {
-            tokio::time::timeout(Duration::from_secs(120), follower.advance(&client, config)).await??;
-        }
-        Ok::<(), tidewright_sdk::Error>(())
-    };
-    problems.extend(asked.await.err().map(|error| Problem::error(error.to_string())));
+    problems
+        .extend(ask_nomad(context.config, &mut follower).await.err().map(|error| Problem::error(error.to_string())));
     for (id, job) in &follower.jobs {
-        let (spec, found) = jobs::read(id, &job.name, &job.source, Context::of(config));
+        let (spec, found) = job.read(id, context);
         specs.extend(spec.map(|spec| (spec, None)));
         problems.extend(found.into_iter().map(|problem| Problem {
             message: problem.to_string(),
@@ -164,40 +127,46 @@ async fn check_online(config: &Config, readings: &[Reading], problems: &mut Vec<
             ..problem
         }));
     }
-
-    let host = Host::default();
-    problems.extend(
-        host.configure(config.launches())
-            .await
-            .err()
-            .into_iter()
-            .flatten()
-            .map(|error| Problem::error(error.to_string())),
-    );
-    for (mut spec, place) in specs.into_iter().filter(|_| !host.plugins().is_empty()) {
+    if let Err(errors) = services.host.configure(context.config.launches()).await {
+        problems.extend(errors.iter().map(|error| Problem::error(error.to_string())));
+        specs.clear();
+    }
+    for (mut spec, place) in specs {
         // Whatever the hour, everything is tried.
         spec.policy.schedule = None;
         spec.policy.checks.iter_mut().for_each(|check| check.schedule = None);
-        let (decision, _) = plan::evaluate(&host, &spec, &[]).await;
-        let problem = |severity, text: &str| Problem {
-            severity,
-            message: format!("{}: {text}", spec.policy.name),
-            place: place.cloned(),
-        };
-        for (code, reason) in decision.reason_codes.iter().zip(&decision.reasons) {
-            match code.as_str() {
-                "status_failed" => problems.push(problem(syntax::Severity::Error, reason)),
-                "not_ready" | "warning" => {
-                    problems.push(problem(syntax::Severity::Warning, reason.trim_start_matches("Warning: ")))
-                }
-                _ => {}
-            }
+        let (decision, _) = plan::evaluate(services, &spec, &[]).await;
+        let mut troubles = troubles_of(&decision);
+        if place.is_none() {
+            troubles.extend(advice_on(services, &spec).await);
         }
-        let blind = decision.checks.iter().filter(|check| check.vote == Vote::NoData);
-        problems.extend(blind.map(|check| {
-            problem(syntax::Severity::Error, &format!("the check {} has no data: {}", check.name, check.why))
-        }));
+        for (severity, text) in troubles {
+            problems.push(Problem {
+                severity,
+                message: format!("{}: {text}", spec.policy.name),
+                place: place.cloned(),
+            });
+        }
     }
-    host.stop().await;
+    services.host.stop().await;
     follower.jobs.len()
+}
+
+/// For a job's policy, which the offline checks have not seen.
+async fn advice_on(services: &Services, spec: &Spec) -> impl Iterator<Item = (Severity, String)> {
+    let findings = crate::review::of_running(&services.host, spec).await;
+    findings.into_iter().map(|finding| (Severity::Warning, finding.message))
+}
+
+fn troubles_of(decision: &Decision) -> Vec<(Severity, String)> {
+    let of_the_target = decision.reasons.iter().filter_map(|reason| match reason {
+        Reason::StatusFailed { .. } => Some((Severity::Error, reason.to_string())),
+        Reason::NotReady { .. } => Some((Severity::Warning, reason.to_string())),
+        Reason::Warning { text } => Some((Severity::Warning, text.clone())),
+        _ => None,
+    });
+    let blind = decision.checks.iter().filter(|check| check.vote == Vote::NoData);
+    of_the_target
+        .chain(blind.map(|check| (Severity::Error, format!("the check {} has no data: {}", check.name, check.why))))
+        .collect()
 }

@@ -1,16 +1,28 @@
 //! One source of settings (the environment, a file or the flags), and how a later one overrides an earlier.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{
-    Declared, PluginId,
-    table::{BLOCKS, SETTINGS, Setting, Type},
-};
+use strum::VariantArray;
+use tidewright_sdk::Keys;
+
+use super::table::{BLOCKS, SETTINGS, Setting, Type};
 use crate::{
-    host::Kind,
-    secrets,
-    syntax::{Body, Problem, Report, Source},
+    plugin::{PluginId, PluginKind},
+    syntax::{Body, Place, Problem, Report, Source},
 };
+
+/// An `apm`, `strategy` or `target` block.
+#[derive(Clone, Default)]
+pub struct Declared {
+    pub driver: String,
+    pub args: Vec<String>,
+    pub config: Keys,
+    pub sha256: Option<String>,
+    pub start_timeout: Option<Duration>,
+    /// None for a plugin that is present without a block.
+    pub place: Option<Place>,
+    pub places: BTreeMap<String, Place>,
+}
 
 #[derive(Clone, Default)]
 pub struct Layer {
@@ -26,7 +38,6 @@ impl Layer {
     pub fn set(&mut self, setting: &Setting, texts: &[String]) -> Result<(), String> {
         let mut values = Vec::new();
         for text in texts {
-            secrets::hide_if_secret(setting.key, text);
             values.extend(setting.normalize(text)?);
         }
         if !values.is_empty() {
@@ -53,14 +64,15 @@ impl Layer {
         for name in BLOCKS {
             let Some(block) = top.block(name) else { continue };
             layer.read_block(name, &block);
+            Self::warn_of_zeros(name, &block);
             if name == "policy" {
                 layer.read_sources(&block);
             }
             block.finish(belongs_elsewhere);
         }
-        for kind in Kind::ALL {
-            for (label, block) in top.labelled(kind.word()) {
-                layer.plugins.insert((kind, label), read_plugin(&block));
+        for &kind in PluginKind::VARIANTS {
+            for (label, block) in top.labelled(kind.into()) {
+                layer.plugins.insert(PluginId { kind, label }, read_plugin(&block));
             }
         }
         top.finish(belongs_elsewhere);
@@ -82,6 +94,14 @@ impl Layer {
             {
                 block.error(setting.key, format!("`{}` is {:?}; {fix}", setting.key, texts.join(",")));
             }
+        }
+    }
+
+    /// A zero overrides nothing, which surprises whoever means "none".
+    fn warn_of_zeros(name: &str, block: &Body) {
+        let spans = SETTINGS.iter().filter(|setting| setting.block == name && setting.kind == Type::Span);
+        for setting in spans.filter(|setting| !setting.default.is_empty()) {
+            block.warn_if_zero(setting.key, setting.default);
         }
     }
 
@@ -107,12 +127,13 @@ impl Layer {
         self.sources.extend(later.sources);
         for (id, mut plugin) in later.plugins {
             if let Some(earlier) = self.plugins.remove(&id) {
-                plugin.args = if plugin.args.is_empty() { earlier.args } else { plugin.args };
-                (plugin.config, plugin.places) = if plugin.config.is_empty() {
-                    (earlier.config, earlier.places)
-                } else {
-                    (plugin.config, plugin.places)
-                };
+                if plugin.args.is_empty() {
+                    plugin.args = earlier.args;
+                }
+                if plugin.config.is_empty() {
+                    plugin.config = earlier.config;
+                    plugin.places = earlier.places;
+                }
                 plugin.sha256 = plugin.sha256.or(earlier.sha256);
                 plugin.start_timeout = plugin.start_timeout.or(earlier.start_timeout);
             }
@@ -139,7 +160,6 @@ fn read_plugin(block: &Body) -> Declared {
         place: Some(block.place()),
         places: keys.into_iter().map(|(key, _, place)| (key, place)).collect(),
     };
-    secrets::hide_all(&plugin.config);
     block.finish(|key| {
         crate::syntax::suggest(key, ["driver", "args", "config"])
             .is_none()

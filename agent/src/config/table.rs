@@ -115,6 +115,15 @@ pub const SETTINGS: &[Setting] = &[
     unused(SIZING, "memory_metric", Text),
 ];
 
+/// In a `const` block, a name that is not in the table fails the build.
+pub const fn setting(block: &str, key: &str) -> &'static Setting {
+    let mut index = 0;
+    while !(SETTINGS[index].block.eq_ignore_ascii_case(block) && SETTINGS[index].key.eq_ignore_ascii_case(key)) {
+        index += 1;
+    }
+    &SETTINGS[index]
+}
+
 impl Setting {
     /// Such as `http.bind_port`.
     pub fn path(&self) -> String {
@@ -128,6 +137,14 @@ impl Setting {
 
     pub fn is_unused(&self) -> bool {
         self.help.is_empty()
+    }
+
+    pub fn needs_a_restart(&self) -> bool {
+        match self.block {
+            "" => self.key != "plugin_dir" && !self.is_unused(),
+            "http" => self.key != "auth_token",
+            block => ["policy_eval", "telemetry", "high_availability", "history"].contains(&block),
+        }
     }
 
     /// The value in its one spelling, or the fix. None for a value that overrides nothing: empty, zero or false.

@@ -25,13 +25,10 @@ fn later_layers_win_but_empty_values_undo_nothing() {
     let (config, problems) =
         load(&[("NOMAD_REGION", "eu"), ("NOMAD_NAMESPACE", "env")], &[("a.hcl", first), ("b.json", second)]);
     assert_eq!(problems, []);
-    assert!(config.flag("log_json") && !config.flag("high_availability.enabled"));
-    assert_eq!(
-        (config.number("http.bind_port"), config.workers("cluster"), config.workers("horizontal")),
-        (9000, 0, 4)
-    );
-    assert_eq!(config.namespaces(), ["a", "b"]);
-    let launch = config.launches().find(|launch| launch.label == "p").unwrap();
+    assert!(config.log.json && config.high_availability.is_none());
+    assert_eq!((config.http.bind_port, config.workers.cluster, config.workers.horizontal), (9000, 0, 4));
+    assert_eq!(config.nomad.namespaces, ["a", "b"]);
+    let launch = config.launches().into_iter().find(|launch| launch.id.label == "p").unwrap();
     assert_eq!(launch.args, ["-a"]);
     let keys: Vec<_> = launch.config.iter().map(|(key, value)| format!("{key}={value}")).collect();
     assert_eq!(
@@ -52,7 +49,8 @@ fn a_plugin_can_refuse_the_agents_credentials() {
     let (config, _) = load(&[("NOMAD_TOKEN", "t")], &[("a.hcl", text)]);
     let with_token: Vec<_> = config
         .launches()
-        .filter(|launch| launch.kind == Kind::Apm)
+        .into_iter()
+        .filter(|launch| launch.id.kind == PluginKind::Apm)
         .map(|launch| launch.config.contains_key("nomad_token"))
         .collect();
     assert_eq!(with_token, [true, false]);
@@ -91,4 +89,11 @@ fn the_reference_covers_every_setting() {
             setting.path()
         );
     }
+}
+
+#[test]
+fn a_zero_that_means_the_default_is_warned_of() {
+    let (config, problems) = load(&[], &[("a.hcl", "policy { default_cooldown = \"0s\" }")]);
+    assert_eq!(config.policy.default_cooldown.as_secs(), 300);
+    assert!(problems[0].to_string().starts_with("a.hcl:1: `default_cooldown` is zero, which means the default of 5m"));
 }

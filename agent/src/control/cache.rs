@@ -1,14 +1,15 @@
 //! The past that one policy's checks need from one evaluation to the next.
 
-use std::time::Duration;
+use std::{ops::ControlFlow, time::Duration};
 
 use jiff::Timestamp;
 use tidewright_decision::{Policy, duration::before};
 use tidewright_sdk::Point;
 
-use super::{Services, checks, long_window::LongWindow, observe::gathered_window};
+use super::{checks, long_window::LongWindow, observe::gathered_window, services::Services};
 use crate::history::Run;
 
+#[derive(Default)]
 pub struct Cache {
     /// One for each check.
     pub windows: Vec<LongWindow>,
@@ -17,25 +18,40 @@ pub struct Cache {
     longest: Option<Duration>,
 }
 
+/// What the history has of a policy, newest first.
+#[derive(Default)]
+struct Past {
+    serving: Vec<(Timestamp, u32)>,
+    /// For each check whose points the agent gathers.
+    points: Vec<Vec<Point>>,
+}
+
 impl Cache {
-    /// Starts from the history, so that a restart or a reload does not cost a forecast what it has learnt.
+    /// Starts from the history, so that a restart or an edit does not cost a forecast what it has learnt.
     pub async fn recall(services: &Services, policy: &Policy) -> Self {
         let longest = policy.checks.iter().filter_map(LongWindow::length_of).max();
         let mut cache =
             Self { windows: vec![LongWindow::default(); policy.checks.len()], serving: Vec::new(), longest };
         let Some(longest) = longest else { return cache };
-        let past =
-            services.history.between(&policy.id, before(Timestamp::now(), longest), Timestamp::MAX, usize::MAX).await;
-        for run in past.iter().filter(|run| run.decision.count.is_some()) {
-            cache.saw(run.decision.serving, run.since);
-        }
+        let mut gathered = Vec::new();
         // The history holds an aggregate, not the points behind it.
-        for (check, window) in
-            policy.checks.iter().zip(&mut cache.windows).filter(|(check, _)| check.aggregate.is_none())
-        {
-            if let Some(length) = gathered_window(&services.host, check).await {
-                window.extend(past.iter().flat_map(|run| values(run, &check.name)), length);
-            }
+        for (index, check) in policy.checks.iter().enumerate().filter(|(_, check)| check.aggregate.is_none()) {
+            gathered.extend(gathered_window(&services.host, check).await.map(|length| (index, length)));
+        }
+        let thinned: Vec<_> = gathered
+            .iter()
+            .map(|(index, length)| (policy.checks[*index].name.clone(), LongWindow::spacing(*length)))
+            .collect();
+        let add = move |past: &mut Past, run: Run, _| {
+            past.add_earlier(&run, &thinned);
+            ControlFlow::Continue(())
+        };
+        let past = services.history.fold_back(&policy.id, before(services.now(), longest)..=Timestamp::MAX, add).await;
+        for (since, serving) in past.serving.into_iter().rev() {
+            cache.saw(serving, since);
+        }
+        for ((index, length), points) in gathered.into_iter().zip(past.points) {
+            cache.windows[index].extend(points.into_iter().rev(), length);
         }
         cache
     }
@@ -47,7 +63,25 @@ impl Cache {
     }
 }
 
-fn values(run: &Run, check: &str) -> impl Iterator<Item = Point> {
+impl Past {
+    /// `checks` has each one's name, and the spacing that its points are thinned to.
+    fn add_earlier(&mut self, run: &Run, checks: &[(String, Duration)]) {
+        if run.decision.count.is_some() {
+            self.serving.pop_if(|(_, later)| *later == run.decision.serving);
+            self.serving.push((run.since, run.decision.serving));
+        }
+        self.points.resize(checks.len(), Vec::new());
+        for ((name, spacing), points) in checks.iter().zip(&mut self.points) {
+            let slot = |point: &Point| point.time.as_second() / spacing.as_secs() as i64;
+            for point in values(run, name).rev() {
+                points.pop_if(|later| slot(later) == slot(&point));
+                points.push(point);
+            }
+        }
+    }
+}
+
+fn values(run: &Run, check: &str) -> impl DoubleEndedIterator<Item = Point> {
     let index = run.decision.checks.iter().position(|report| report.name == check);
     run.samples.iter().filter_map(move |(second, values)| {
         Some(Point { time: Timestamp::from_second(*second).ok()?, value: (*values.get(index?)?)?.into() })

@@ -17,9 +17,8 @@ const LAG: Duration = Duration::from_secs(15 * 60);
 pub type ServingHistory = [(Timestamp, u32)];
 
 /// Whether the check is of no use with only the newest point.
-pub fn reads_the_past(check: &Check, strategy: &Process) -> bool {
-    check.aggregate.is_some()
-        || strategy.description.as_ref().is_some_and(|description| description.wants_serving_history)
+pub fn reads_the_past(check: &Check, strategy: &dyn Process) -> bool {
+    check.aggregate.is_some() || strategy.about().profile.says(|description| description.wants_serving_history)
 }
 
 /// Why a window that ends at `to` is no data, if its series stopped earlier. The last value of a dead exporter would
@@ -37,7 +36,7 @@ pub fn ended(points: &[Point], to: Timestamp, is_prompt: bool) -> Option<String>
 }
 
 /// The points that the strategy is given, or why there is no data.
-pub fn usable_points(check: &Check, strategy: &Process, mut points: Vec<Point>) -> Result<Vec<Point>, String> {
+pub fn usable_points(check: &Check, strategy: &dyn Process, mut points: Vec<Point>) -> Result<Vec<Point>, String> {
     let Some(newest) = points.last().copied() else {
         return if check.query.is_empty() { Ok(points) } else { Err("the query gave no points".into()) };
     };
@@ -49,17 +48,13 @@ pub fn usable_points(check: &Check, strategy: &Process, mut points: Vec<Point>) 
         let value = aggregate.of(points.iter().map(|point| point.value).collect()).filter(|value| value.is_finite());
         return value.map(|value| vec![Point { value, ..newest }]).ok_or("the aggregate is not a number".into());
     }
-    Ok(if strategy.description.as_ref().is_some_and(|description| description.single_point) {
-        vec![newest]
-    } else {
-        points
-    })
+    Ok(if strategy.about().profile.says(|description| description.single_point) { vec![newest] } else { points })
 }
 
 /// `series` has been through [`usable_points`].
 pub async fn ask(
     check: &Check,
-    strategy: &Process,
+    strategy: &dyn Process,
     series: &Series,
     capacity: Capacity,
     history: &ServingHistory,
@@ -78,8 +73,8 @@ pub async fn ask(
         let aggregated = check
             .aggregate
             .map(|how| format!("the value is the {} of the query window", format!("{how:?}").to_lowercase()));
-        let (value, notes) =
-            (series.points.last().map(|point| point.value), series.notes.iter().cloned().chain(aggregated).collect());
+        let value = series.points.last().map(|point| point.value);
+        let notes = series.notes.iter().cloned().chain(aggregated).collect();
         Ok::<_, tidewright_sdk::Error>(Finding::Answered {
             value,
             answer: proposal.answer,

@@ -9,45 +9,36 @@ use tidewright_sdk::{
     Point,
     target::{Member, Retirement},
 };
+use utoipa::ToSchema;
 
-use super::{Runner, probe};
-use crate::{
-    host::{Host, Kind},
-    policy::Spec,
+use super::{
+    evaluation::{Evaluation, TurningPoints},
+    probe,
 };
+use crate::{host::Host, plugin::PluginKind, policy::Spec};
 
-/// From this value on, a check would ask for this count.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Edge {
-    pub value: f64,
-    pub count: u32,
-}
-
-/// Where one check's answer would change, as far as that could be worked out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Turn {
-    pub below: Option<Edge>,
-    pub above: Option<Edge>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Explanation {
     pub policy: String,
     pub id: String,
     pub target: String,
     #[serde(flatten)]
+    #[schema(value_type = Decision)]
     pub decision: Arc<Decision>,
     /// For a past decision: since when it had been the same.
+    #[schema(value_type = Option<String>, format = DateTime, required)]
     pub since: Option<Timestamp>,
     /// One for each check, or none at all.
-    pub turning_points: Vec<Turn>,
+    pub turning_points: Vec<TurningPoints>,
     pub retirements: Vec<Retirement>,
     pub nodes: Vec<Member>,
 }
 
 impl Explanation {
     pub fn bare(spec: &Spec, decision: Arc<Decision>) -> Self {
-        let (policy, id, target) = (spec.policy.name.clone(), spec.policy.id.clone(), spec.target.clone());
+        let policy = spec.policy.name.clone();
+        let id = spec.policy.id.clone();
+        let target = spec.target.clone();
         Self {
             policy,
             id,
@@ -61,32 +52,25 @@ impl Explanation {
     }
 
     pub async fn of_plan(host: &Host, spec: &Spec, decision: Decision, points: &[Vec<Point>]) -> Self {
-        let turning_points = probe::turns(host, &spec.policy, &decision, points).await;
+        let turning_points = probe::turning_points(host, &spec.policy, &decision, points).await;
         Self { turning_points, ..Self::bare(spec, Arc::new(decision)) }.with_nodes(host, spec).await
     }
 
-    /// None before the first evaluation.
-    pub async fn of_latest(host: &Host, runner: &Runner) -> Option<Self> {
-        let latest = runner.latest()?;
-        let turns = latest
-            .turns
-            .get_or_init(|| probe::turns(host, &latest.spec.policy, &latest.decision, &latest.points))
-            .await;
-        Some(
-            Self { turning_points: turns.clone(), ..Self::bare(&latest.spec, latest.decision.clone()) }
-                .with_nodes(host, &latest.spec)
-                .await,
-        )
+    pub async fn of_latest(host: &Host, latest: &Evaluation) -> Self {
+        let Evaluation { spec, decision, points, turning_points } = latest;
+        let turning_points =
+            turning_points.get_or_init(|| probe::turning_points(host, &spec.policy, decision, points)).await.clone();
+        Self { turning_points, ..Self::bare(spec, decision.clone()) }.with_nodes(host, spec).await
     }
 
     /// The nodes as they are now. They are left out if the target is slow, since the decision then says why.
     async fn with_nodes(self, host: &Host, spec: &Spec) -> Self {
         let read = async {
             let target = host
-                .process(Kind::Target, &spec.policy.target.label)
+                .process(PluginKind::Target, &spec.policy.target.label)
                 .await
                 .ok()
-                .filter(|target| !target.is_plain_target())?;
+                .filter(|target| target.is_plain() != Some(true))?;
             target.status(&spec.policy, true).await.ok()
         };
         match tokio::time::timeout(Duration::from_secs(3), read).await {

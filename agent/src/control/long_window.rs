@@ -81,7 +81,8 @@ impl LongWindow {
 
 #[test]
 fn a_week_stays_small_and_ends_with_the_newest_point() {
-    let (mut window, week) = (LongWindow::default(), Duration::from_secs(7 * 86_400));
+    let mut window = LongWindow::default();
+    let week = Duration::from_secs(7 * 86_400);
     for second in (0..900_001).step_by(10) {
         window.extend([Point { time: Timestamp::from_second(second).unwrap(), value: 0.0 }; 2], week);
     }

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use jiff::Timestamp;
 use tidewright_decision::{
-    Check, Finding, Policy, Reason, Window,
+    Capacity, Check, Finding, Policy, Reason, Window,
     duration::{before, between},
 };
 use tidewright_sdk::{
@@ -18,16 +17,16 @@ use tokio::time::{Instant, timeout_at};
 use super::{
     checks::{self, FRESH, ServingHistory},
     long_window::LongWindow,
+    services::Services,
 };
 use crate::{
-    host::{Host, Kind, Process},
-    telemetry::Telemetry,
+    host::{Host, Query},
+    plugin::PluginKind,
 };
 
 /// It keeps no time: any step may wait for seconds, and the next must not ask about the moment before that wait.
 pub struct Observer<'a> {
-    pub host: &'a Host,
-    pub telemetry: &'a Telemetry,
+    pub services: &'a Services,
     pub policy: &'a Policy,
     /// No part of a long window's past is asked for after this long. The next evaluation carries on.
     pub fetching_time: Duration,
@@ -36,11 +35,12 @@ pub struct Observer<'a> {
 impl Observer<'_> {
     /// The status of a ready target, or the reason that there is no count.
     pub async fn status(&self) -> Result<Status, Reason> {
-        let (Self { host, policy, .. }, now) = (self, Timestamp::now());
+        let Self { services: Services { host, .. }, policy, .. } = self;
+        let now = self.services.now();
         if let Some(schedule) = policy.schedule.as_ref().filter(|_| !policy.is_on_schedule(now)) {
             return Err(Reason::OffSchedule { next: schedule.next_start(now) });
         }
-        let call = async { host.process(Kind::Target, &policy.target.label).await?.status(policy, false).await };
+        let call = async { host.process(PluginKind::Target, &policy.target.label).await?.status(policy, false).await };
         match self.timed("plugin.target.status.invoke_ms", "status", &policy.target.label, call).await {
             Ok(Status { not_ready: Some(why), .. }) => Err(Reason::NotReady { why }),
             Ok(status) => Ok(status),
@@ -55,7 +55,9 @@ impl Observer<'_> {
         windows: &mut [LongWindow],
         history: &ServingHistory,
     ) -> (Vec<Finding>, Vec<Vec<Point>>) {
-        let (all, capacity, now) = (&self.policy.checks, status.capacity(), Timestamp::now());
+        let all = &self.policy.checks;
+        let capacity = status.capacity();
+        let now = self.services.now();
         let is_due = |check: &Check| check.schedule.as_ref().is_none_or(|schedule| schedule.is_open(now));
         // Checks with one query share one answer, so that an up rule and a down rule see the same points.
         let same = |a: &Check, b: &Check| {
@@ -73,82 +75,93 @@ impl Observer<'_> {
 
         let judged = all.iter().zip(windows).map(|(check, window)| async move {
             let Some(index) = asker(check).filter(|_| is_due(check)) else { return (Finding::OffSchedule, Vec::new()) };
-            let judged = async {
-                let Series { mut points, notes } =
-                    fetched[index].clone().map_err(|error| format!("{}: {error}", check.source))?;
-                let strategy = self
-                    .host
-                    .process(Kind::Strategy, &check.strategy.label)
-                    .await
-                    .map_err(|error| error.to_string())?;
-                if let Some(length) = gathered_window(self.host, check).await.filter(|_| !points.is_empty()) {
-                    window.extend(points, length);
-                    points = window.points.clone();
-                }
-                let with_notes =
-                    |why| std::iter::once(why).chain(notes.iter().cloned()).collect::<Vec<String>>().join("; ");
-                let series =
-                    Series { points: checks::usable_points(check, &strategy, points).map_err(with_notes)?, notes };
-                let asked = async {
-                    match checks::ask(check, &strategy, &series, capacity, history).await {
-                        Finding::NoData(why) => Err(why),
-                        finding => Ok(finding),
-                    }
-                };
-                Ok((
-                    self.timed("plugin.strategy.run.invoke_ms", "strategy", &check.strategy.label, asked).await?,
-                    series.points,
-                ))
-            };
+            let fetched = fetched[index].clone().map_err(|error| format!("{}: {error}", check.source));
+            let judged = async { self.judge(check, fetched?, window, capacity, history).await };
             judged.await.unwrap_or_else(|why| (Finding::NoData(why), Vec::new()))
         });
         join_all(judged).await.into_iter().unzip()
     }
 
-    async fn fetch(&self, check: &Check, reach: &Reach, window: &mut LongWindow) -> Result<Series> {
-        let apm = self.host.process(Kind::Apm, &check.source).await?;
-        let to = before(Timestamp::now(), check.offset);
+    /// The error is why there is no data.
+    async fn judge(
+        &self,
+        check: &Check,
+        Series { mut points, notes }: Series,
+        window: &mut LongWindow,
+        capacity: Capacity,
+        history: &ServingHistory,
+    ) -> Result<(Finding, Vec<Point>), String> {
+        let host = &self.services.host;
+        let strategy =
+            host.process(PluginKind::Strategy, &check.strategy.label).await.map_err(|error| error.to_string())?;
+        if let Some(length) = gathered_window(host, check).await.filter(|_| !points.is_empty()) {
+            window.extend(points, length);
+            points = window.points.clone();
+        }
+        let with_notes = |why| std::iter::once(why).chain(notes.iter().cloned()).collect::<Vec<String>>().join("; ");
+        let series = Series { points: checks::usable_points(check, &*strategy, points).map_err(with_notes)?, notes };
+        let asked = async {
+            match checks::ask(check, &*strategy, &series, capacity, history).await {
+                Finding::NoData(why) => Err(why),
+                finding => Ok(finding),
+            }
+        };
+        let finding = self.timed("plugin.strategy.run.invoke_ms", "strategy", &check.strategy.label, asked).await?;
+        Ok((finding, series.points))
+    }
+
+    /// The check's query for its whole window, as of now.
+    fn query<'a>(&self, check: &'a Check, reach: &'a Reach) -> Query<'a> {
+        let to = before(self.services.now(), check.offset);
         let from = if let Window::Last(length) = check.window { before(to, length) } else { to };
-        let query = |from, to| apm.query(&check.query, Range { from, to }, reach);
-        let composes = apm.description.as_ref().is_some_and(|description| description.ranges_compose);
+        Query { text: &check.query, range: Range { from, to }, reach, spacing: Duration::ZERO }
+    }
+
+    async fn fetch(&self, check: &Check, reach: &Reach, window: &mut LongWindow) -> Result<Series> {
+        let host = &self.services.host;
+        if check.asks_the_target {
+            let target = host.process(PluginKind::Target, &self.policy.target.label).await?;
+            if let Some(series) = target.query_pool(self.query(check, reach)).await? {
+                return Ok(series);
+            }
+        }
+        let apm = host.process(PluginKind::Apm, &check.source).await?;
+        let query = self.query(check, reach);
+        let Range { from, to } = query.range;
+        let composes = apm.about().profile.says(|description| description.ranges_compose);
         let Some(length) = LongWindow::length_of(check).filter(|_| composes) else {
-            let series = query(from, to).await?;
+            let series = apm.query(query).await?;
             return checks::ended(&series.points, to, composes).map_or(Ok(series), |why| Err(Error::Failed(why)));
         };
 
         let recent = before(to, FRESH);
-        let fresh = query(recent, to).await?;
+        let fresh = apm.query(Query { range: Range { from: recent, to }, ..query }).await?;
         if fresh.points.is_empty() {
             return Ok(fresh);
         }
-        self.fetch_past(&apm, &check.query, window, Range { from, to: recent }, length).await?;
+        let past = Query { range: Range { from, to: recent }, spacing: LongWindow::spacing(length), ..query };
+        Box::pin(self.fetch_past(&check.source, past, window, length)).await?;
         window.extend(fresh.points, length);
         Ok(Series { points: window.points.clone(), notes: fresh.notes })
     }
 
-    async fn fetch_past(
-        &self,
-        apm: &Process,
-        query: &str,
-        window: &mut LongWindow,
-        past: Range,
-        length: Duration,
-    ) -> Result<()> {
+    async fn fetch_past(&self, source: &str, past: Query<'_>, window: &mut LongWindow, length: Duration) -> Result<()> {
+        let plugin = self.services.host.plugin(PluginKind::Apm, source)?;
         let stop_at = Instant::now() + self.fetching_time;
-        while let Some(part) = window.next_part(past, length) {
+        while let Some(part) = window.next_part(past.range, length) {
             let unfinished = || {
-                let share = between(past.from, part.from).div_duration_f64(length) * 100.0;
+                let share = between(past.range.from, part.from).div_duration_f64(length) * 100.0;
                 Error::failed(format!("the window is being fetched in parts, and {share:.0}% of it has come"))
             };
             if Instant::now() > stop_at {
                 return Err(unfinished());
             }
             // The gap since the last evaluation is no load, and need not queue behind first fetches.
-            let _slot = match between(part.from, past.to) > self.policy.interval * 2 {
-                true => Some(timeout_at(stop_at, apm.long_queries.acquire()).await.map_err(|_| unfinished())?),
+            let _slot = match between(part.from, past.range.to) > self.policy.interval * 2 {
+                true => Some(timeout_at(stop_at, plugin.long_queries.acquire()).await.map_err(|_| unfinished())?),
                 false => None,
             };
-            let fetched = apm.query_spaced(query, part, LongWindow::spacing(length)).await;
+            let fetched = plugin.process().await?.query(Query { range: part, ..past }).await;
             let series = fetched.inspect_err(|_| window.part_failed())?;
             window.add_part(part, series.points, length);
         }
@@ -162,11 +175,15 @@ impl Observer<'_> {
         plugin: &str,
         call: impl Future<Output = Result<T, E>>,
     ) -> Result<T, E> {
-        let started = std::time::Instant::now();
+        let started = Instant::now();
         let outcome = call.await;
-        self.telemetry.time(timer, &[("plugin_name", plugin), ("policy_id", &self.policy.id)], started.elapsed());
+        self.services.telemetry.time(
+            timer,
+            &[("plugin_name", plugin), ("policy_id", &self.policy.id)],
+            started.elapsed(),
+        );
         if outcome.is_err() {
-            self.telemetry.policy_error(self.policy, stage);
+            self.services.telemetry.policy_error(self.policy, stage);
         }
         outcome
     }
@@ -175,7 +192,12 @@ impl Observer<'_> {
 /// The window's length, if the check reads the past and its APM knows only the present. The agent then keeps the points.
 pub async fn gathered_window(host: &Host, check: &Check) -> Option<Duration> {
     let Window::Last(length) = check.window else { return None };
-    let strategy = host.process(Kind::Strategy, &check.strategy.label).await.ok()?;
-    (!check.query.is_empty() && checks::reads_the_past(check, &strategy)).then_some(())?;
-    host.process(Kind::Apm, &check.source).await.ok()?.description.as_ref()?.single_point.then_some(length)
+    let strategy = host.process(PluginKind::Strategy, &check.strategy.label).await.ok()?;
+    if check.query.is_empty() || !checks::reads_the_past(check, &*strategy) {
+        return None;
+    } else if check.asks_the_target {
+        return Some(length);
+    }
+    let apm = host.process(PluginKind::Apm, &check.source).await.ok()?;
+    apm.about().profile.says(|description| description.single_point).then_some(length)
 }

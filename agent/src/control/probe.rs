@@ -3,33 +3,40 @@
 //! A strategy that does not call itself stateless is asked in a process of its own, so that what it remembers is not
 //! disturbed. Nothing is reported unless that process gives the real answer before and after the search.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use tidewright_decision::{Answer, Check, Decision, Policy, Vote};
 use tidewright_sdk::Point;
 
-use super::explanation::{Edge, Turn};
-use crate::host::{Host, Kind, Process};
+use super::evaluation::{Edge, TurningPoints};
+use crate::{host::Host, plugin::PluginKind};
 
-pub async fn turns(host: &Host, policy: &Policy, decision: &Decision, points: &[Vec<Point>]) -> Vec<Turn> {
-    let mut turns = Vec::new();
+pub async fn turning_points(
+    host: &Host,
+    policy: &Policy,
+    decision: &Decision,
+    points: &[Vec<Point>],
+) -> Vec<TurningPoints> {
+    let mut all = Vec::new();
     for ((check, report), points) in policy.checks.iter().zip(&decision.checks).zip(points) {
         let expected = if let Vote::Count(count) = report.vote { count } else { decision.serving };
         let found =
-            tokio::time::timeout(Duration::from_secs(3), turn(host, check, points, decision.serving, expected)).await;
-        turns.push(found.ok().flatten().unwrap_or_default());
+            tokio::time::timeout(Duration::from_secs(3), of_check(host, check, points, decision.serving, expected))
+                .await;
+        all.push(found.ok().flatten().unwrap_or_default());
     }
-    turns
+    all
 }
 
-async fn turn(host: &Host, check: &Check, points: &[Point], serving: u32, expected: u32) -> Option<Turn> {
-    let (value, plugin) = (points.last()?.value, host.plugin(Kind::Strategy, &check.strategy.label).ok()?);
+async fn of_check(host: &Host, check: &Check, points: &[Point], serving: u32, expected: u32) -> Option<TurningPoints> {
+    let value = points.last()?.value;
+    let plugin = host.plugin(PluginKind::Strategy, &check.strategy.label).ok()?;
     let mut strategy = plugin.process().await.ok()?;
-    match &strategy.description {
+    match &strategy.about().profile.description {
         // Its answer rests on the shape of the past, not on one value.
         Some(description) if description.wants_serving_history => return None,
         Some(description) if description.stateless => {}
-        _ => strategy = Arc::new(Process::launch(&plugin.launch()).await.ok()?),
+        _ => strategy = plugin.spare_process().await.ok()?,
     }
     let strategy = &strategy;
     let count_at = move |value: f64| async move {
@@ -46,13 +53,13 @@ async fn search<F: Future<Output = Option<u32>>>(
     value: f64,
     expected: u32,
     count_at: impl Fn(f64) -> F,
-) -> Option<Turn> {
+) -> Option<TurningPoints> {
     (count_at(value).await? == expected).then_some(())?;
-    let turn = Turn {
+    let found = TurningPoints {
         below: edge(value, -1.0, expected, &count_at).await,
         above: edge(value, 1.0, expected, &count_at).await,
     };
-    (count_at(value).await? == expected).then_some(turn)
+    (count_at(value).await? == expected).then_some(found)
 }
 
 /// Steps away from `value` until the answer differs, halves the gap, and rounds to a value that gives the new answer.
@@ -62,7 +69,8 @@ async fn edge<F: Future<Output = Option<u32>>>(
     expected: u32,
     count_at: &impl Fn(f64) -> F,
 ) -> Option<Edge> {
-    let (mut same, mut step) = (value, if value == 0.0 { 1e-3 } else { value.abs() / 50.0 });
+    let mut same = value;
+    let mut step = if value == 0.0 { 1e-3 } else { value.abs() / 50.0 };
     let mut other = None;
     for _ in 0..60 {
         // A metric that is not negative now is taken never to be.
@@ -73,7 +81,8 @@ async fn edge<F: Future<Output = Option<u32>>>(
             other = Some(next);
             break;
         }
-        (same, step) = (next, step * 1.4);
+        same = next;
+        step = step * 1.4;
     }
     let mut other = other?;
     for _ in 0..24 {
@@ -98,10 +107,13 @@ mod tests {
 
     #[tokio::test]
     async fn finds_both_edges_as_round_numbers() {
-        let turn = search(36.6, 2, |value| async move { Some((2.0 * value / 70.0).ceil() as u32) }).await;
+        let found = search(36.6, 2, |value| async move { Some((2.0 * value / 70.0).ceil() as u32) }).await;
         assert_eq!(
-            turn,
-            Some(Turn { below: Some(Edge { value: 35.0, count: 1 }), above: Some(Edge { value: 70.1, count: 3 }) })
+            found,
+            Some(TurningPoints {
+                below: Some(Edge { value: 35.0, count: 1 }),
+                above: Some(Edge { value: 70.1, count: 3 })
+            })
         );
     }
 

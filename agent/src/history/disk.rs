@@ -1,6 +1,7 @@
 //! The history's file: a redb table from policy ID and start time to a run's JSON.
 
 use std::{
+    ops::{ControlFlow, RangeInclusive},
     panic::{AssertUnwindSafe, catch_unwind},
     path::PathBuf,
     time::{Duration, Instant},
@@ -14,6 +15,8 @@ const FORMAT: u64 = 1;
 const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
 /// The time is in Unix microseconds.
 const RUNS: TableDefinition<(&str, i64), &[u8]> = TableDefinition::new("runs");
+/// The kernel caches the file too.
+const CACHE: usize = 256 << 10;
 const REST: Duration = Duration::from_secs(30);
 
 pub struct Disk {
@@ -40,10 +43,8 @@ impl Disk {
         });
         let Err(why) = outcome else { return outcome };
         let _ = catch_unwind(AssertUnwindSafe(|| self.open = None));
-        let (why, aside) = (
-            format!("{}: {why}", self.path.display()),
-            self.path.with_extension(format!("redb.{}", jiff::Timestamp::now().as_second())),
-        );
+        let why = format!("{}: {why}", self.path.display());
+        let aside = self.path.with_extension(format!("redb.{}", jiff::Timestamp::now().as_second()));
         if std::mem::take(&mut self.damaged) && std::fs::rename(&self.path, &aside).is_ok() {
             return Err(format!("{why}; it is kept as {}, and a new file is begun", aside.display()));
         }
@@ -68,7 +69,7 @@ impl Disk {
 
     fn connect(&self) -> Result<(Database, u64), redb::Error> {
         self.path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-        let database = Database::builder().set_cache_size(2 << 20).create(&self.path)?;
+        let database = Database::builder().set_cache_size(CACHE).create(&self.path)?;
         let change = database.begin_write()?;
         let stored = change.open_table(META)?.get("format")?.map(|format| format.value());
         if stored.is_none() {
@@ -91,18 +92,22 @@ impl Disk {
         })
     }
 
-    pub fn read(&mut self, policy: &str, earliest: i64, latest: i64) -> Result<Vec<Entry>, String> {
+    /// Shows `visit` each run's start and JSON, newest first, until it has had enough.
+    pub fn read_back(
+        &mut self,
+        policy: &str,
+        starts: RangeInclusive<i64>,
+        mut visit: impl FnMut(i64, &[u8]) -> ControlFlow<()>,
+    ) -> Result<(), String> {
         self.with(|database| {
             let runs = database.begin_read()?.open_table(RUNS)?;
-            let rows = runs.range((policy, earliest)..=(policy, latest.max(earliest)))?;
-            rows.map(|row| {
-                Ok(row.map(|(key, json)| Entry {
-                    policy: policy.into(),
-                    since: key.value().1,
-                    json: json.value().into(),
-                })?)
-            })
-            .collect()
+            for row in runs.range((policy, *starts.start())..=(policy, *starts.end().max(starts.start())))?.rev() {
+                let (key, json) = row?;
+                if visit(key.value().1, json.value()).is_break() {
+                    break;
+                }
+            }
+            Ok(())
         })
     }
 

@@ -1,16 +1,19 @@
 //! Past decisions. Recording one never waits for a disk, and never fails.
 
 mod disk;
+mod interleaved;
 mod run;
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
+    ops::{ControlFlow, RangeInclusive},
     path::PathBuf,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
 use disk::Disk;
+use interleaved::Interleaved;
 use jiff::Timestamp;
 pub use run::Run;
 use tidewright_decision::{Decision, duration::before};
@@ -20,6 +23,8 @@ use crate::shared::Locked;
 
 /// Of the finished runs that are not on disk.
 const MEMORY_LIMIT: usize = 8 << 20;
+/// Of the stored runs behind one answer.
+const ANSWER_LIMIT: usize = 6 << 20;
 const FLUSH_EVERY: Duration = Duration::from_secs(2);
 /// In flushes: how often unfinished runs are written, and how often old ones are removed.
 const OPEN_RUNS_EVERY: u32 = 30;
@@ -62,6 +67,13 @@ impl Recent {
         }
     }
 
+    /// The JSON of a policy's runs that began within `starts`, by when they did.
+    fn of(&self, policy: &str, starts: &RangeInclusive<i64>) -> BTreeMap<i64, Arc<[u8]>> {
+        let finished = self.finished.iter().filter(|entry| entry.policy == policy).cloned();
+        let all = finished.chain(self.open.get(policy).map(|run| Entry::of(policy, run)));
+        all.filter(|entry| starts.contains(&entry.since)).map(|entry| (entry.since, entry.json)).collect()
+    }
+
     fn drop_oldest(&mut self) {
         self.bytes -= self.finished.pop_front().map_or(self.bytes, |entry| entry.json.len());
         self.dropped += 1;
@@ -75,6 +87,8 @@ pub struct History {
     retention: Duration,
     max_entries: usize,
     trouble: Mutex<Option<String>>,
+    /// Questions are answered one at a time, which bounds their memory.
+    reading: tokio::sync::Mutex<()>,
 }
 
 impl History {
@@ -113,28 +127,48 @@ impl History {
         self.trouble.locked().clone()
     }
 
-    /// The last `limit` runs that began by `to` and had not ended by `from`, oldest first.
+    /// The last `limit` runs that began by `to` and had not ended by `from`, oldest first. It gives fewer if they are
+    /// over [`ANSWER_LIMIT`] together.
     pub async fn between(&self, policy: &str, from: Timestamp, to: Timestamp, limit: usize) -> Vec<Run> {
-        let (earliest, latest) = (before(from, run::LONGEST).as_microsecond(), to.as_microsecond());
-        // Memory is read first, since entries move from there to the disk.
-        let in_memory: Vec<Entry> = {
-            let recent = self.recent.locked();
-            let finished = recent.finished.iter().filter(|entry| entry.policy == policy).cloned();
-            finished
-                .chain(recent.open.get(policy).map(|run| Entry::of(policy, run)))
-                .filter(|entry| (earliest..=latest).contains(&entry.since))
-                .collect()
+        let mut bytes = 0;
+        let join = move |runs: &mut Vec<Run>, piece: Run, size: usize| {
+            bytes += size;
+            if bytes > ANSWER_LIMIT { ControlFlow::Break(()) } else { run::join_earlier(runs, piece, limit) }
         };
-        let id = policy.to_string();
-        let on_disk = self.on_disk(move |disk| disk.read(&id, earliest, latest)).await.unwrap_or_default();
-        let entries: BTreeMap<_, _> =
-            on_disk.into_iter().chain(in_memory).map(|entry| (entry.since, entry.json)).collect();
-        let newest_first = entries
-            .values()
-            .rev()
-            .filter_map(|json| serde_json::from_slice::<Run>(json).ok())
-            .filter(|run| run.decision.at >= from);
-        run::merge(newest_first, limit)
+        let mut runs = self.fold_back(policy, from..=to, join).await;
+        runs.reverse();
+        runs
+    }
+
+    /// Shows `step` the stored pieces of a policy's runs, newest first and each with its size, until it has had enough.
+    /// Only one is in memory at a time, and none is read on the agent's own thread.
+    pub async fn fold_back<T: Default + Send + 'static>(
+        &self,
+        policy: &str,
+        times: RangeInclusive<Timestamp>,
+        mut step: impl FnMut(&mut T, Run, usize) -> ControlFlow<()> + Send + 'static,
+    ) -> T {
+        let _only_reader = self.reading.lock().await;
+        let (from, to) = times.into_inner();
+        let starts = before(from, run::LONGEST).as_microsecond()..=to.as_microsecond();
+        // Memory is read first, since entries move from there to the disk.
+        let in_memory = self.recent.locked().of(policy, &starts);
+        let disk = self.disk.clone();
+        let policy = policy.to_owned();
+        let read = spawn_blocking(move || {
+            let mut folded = T::default();
+            let mut pieces = Interleaved::new(in_memory, |json: &[u8]| match serde_json::from_slice::<Run>(json) {
+                Ok(piece) if piece.decision.at >= from => step(&mut folded, piece, json.len()),
+                _ => ControlFlow::Continue(()),
+            });
+            let from_disk = |disk: &mut Disk| disk.read_back(&policy, starts, |since, json| pieces.stored(since, json));
+            let outcome = disk.map_or(Ok(()), |disk| disk.locked().guarded(from_disk));
+            pieces.finish();
+            (folded, outcome)
+        });
+        let (folded, outcome) = read.await.unwrap_or_else(|panic| (T::default(), Err(panic.to_string())));
+        self.note(outcome);
+        folded
     }
 
     /// The run that was in force at a time, however long before it began.
@@ -150,6 +184,10 @@ impl History {
         let disk = self.disk.clone()?;
         let outcome =
             spawn_blocking(move || disk.locked().guarded(work)).await.unwrap_or_else(|panic| Err(panic.to_string()));
+        self.note(outcome)
+    }
+
+    fn note<T>(&self, outcome: Result<T, String>) -> Option<T> {
         if let Err(why) = &outcome {
             let trouble = format!("history is kept in memory only: {why}");
             if self.trouble.locked().replace(trouble.clone()).is_none() {
@@ -179,7 +217,8 @@ impl History {
     }
 
     async fn prune(&self) {
-        let (oldest, most) = (before(Timestamp::now(), self.retention).as_microsecond(), self.max_entries);
+        let oldest = before(Timestamp::now(), self.retention).as_microsecond();
+        let most = self.max_entries;
         self.on_disk(move |disk| disk.prune(oldest, most)).await;
     }
 

@@ -1,6 +1,6 @@
 //! Equal decisions in a row, folded into one with a thinned record of their metric values.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -11,13 +11,17 @@ use tidewright_decision::{Decision, duration::between};
 pub const LONGEST: Duration = Duration::from_secs(3600);
 const MOST_SAMPLES: usize = 32;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// Equal decisions in a row.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Run {
+    #[schema(value_type = String, format = DateTime)]
     pub since: Timestamp,
     pub evaluations: u64,
     /// The last of them.
+    #[schema(value_type = Decision)]
     pub decision: Arc<Decision>,
     /// Unix seconds, and each check's value then.
+    #[schema(value_type = Vec<(i64, Vec<Option<f32>>)>)]
     pub samples: Vec<(i64, SmallVec<[Option<f32>; 2]>)>,
 }
 
@@ -51,26 +55,22 @@ impl Run {
                 decision.checks.iter().map(|check| check.value.map(|value| value as f32)).collect(),
             ));
         }
-        (self.evaluations, self.decision) = (self.evaluations + 1, decision.clone());
+        self.evaluations = self.evaluations + 1;
+        self.decision = decision.clone();
     }
 }
 
-/// Joins the pieces of each run, and returns the last `limit` runs, oldest first.
-pub fn merge(newest_first: impl Iterator<Item = Run>, limit: usize) -> Vec<Run> {
-    let mut runs: Vec<Run> = Vec::new();
-    for earlier in newest_first {
-        let is_full = runs.len() == limit;
-        match runs.last_mut() {
-            Some(run)
-                if run.decision.repeats(&earlier.decision) && between(earlier.decision.at, run.since) < LONGEST =>
-            {
-                (run.since, run.evaluations) = (earlier.since, run.evaluations + earlier.evaluations);
-                run.samples.splice(..0, earlier.samples);
-            }
-            _ if is_full => break,
-            _ => runs.push(earlier),
+/// Adds an earlier piece to `runs`, which are newest first, unless it begins a run beyond `limit`.
+pub fn join_earlier(runs: &mut Vec<Run>, earlier: Run, limit: usize) -> ControlFlow<()> {
+    let is_full = runs.len() == limit;
+    match runs.last_mut() {
+        Some(run) if run.decision.repeats(&earlier.decision) && between(earlier.decision.at, run.since) < LONGEST => {
+            run.since = earlier.since;
+            run.evaluations += earlier.evaluations;
+            run.samples.splice(..0, earlier.samples);
         }
+        _ if is_full => return ControlFlow::Break(()),
+        _ => runs.push(earlier),
     }
-    runs.reverse();
-    runs
+    ControlFlow::Continue(())
 }

@@ -70,3 +70,18 @@ async fn a_disk_that_takes_nothing_leaves_bounded_memory() {
     let kept = all(&history).await;
     assert!(kept.len() < 30_000 && kept.last() == Some(&(29_999, 1)));
 }
+
+#[tokio::test]
+async fn a_question_reads_no_further_back_than_its_answer() {
+    let dir = tempfile::tempdir().unwrap();
+    let history = on_disk(&dir, 100_000);
+    (0..500).for_each(|second| history.record("p", decision(second, 2, 3)));
+    history.flush(true).await;
+    (500..600).for_each(|second| history.record("p", decision(second, 2, 3)));
+    let take_200 = |seen: &mut Vec<i64>, run: Run, _| {
+        seen.push(run.since.as_second() - time(0).as_second());
+        if seen.len() < 200 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    };
+    let seen = history.fold_back("p", time(0)..=time(549), take_200).await;
+    assert_eq!(seen, (350..550).rev().collect::<Vec<_>>());
+}

@@ -16,7 +16,7 @@ const NOT_SHIPPED: [&str; 6] = ["datadog", "influxdb", "instana", "azure-vmss", 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Binary {
     pub path: PathBuf,
-    stamp: [i64; 4],
+    pub stamp: [i64; 4],
 }
 
 pub fn own_dir() -> Option<PathBuf> {
@@ -25,8 +25,8 @@ pub fn own_dir() -> Option<PathBuf> {
 
 /// In the order that they are tried.
 fn places(plugin_dir: &Path, driver: &str) -> Vec<PathBuf> {
-    let (name, dir) =
-        (driver.strip_suffix(".exe").unwrap_or(driver), std::path::absolute(plugin_dir).unwrap_or(plugin_dir.into()));
+    let name = driver.strip_suffix(".exe").unwrap_or(driver);
+    let dir = std::path::absolute(plugin_dir).unwrap_or(plugin_dir.into());
     let ours = format!("{PREFIX}{name}");
     [dir.join(name), dir.join(&ours)].into_iter().chain(own_dir().map(|dir| dir.join(&ours))).collect()
 }
@@ -68,7 +68,8 @@ impl Binary {
     }
 
     pub async fn verify(&self, sha256: &str) -> Result<()> {
-        let (path, mut hasher) = (self.path.clone(), Sha256::new());
+        let path = self.path.clone();
+        let mut hasher = Sha256::new();
         let hash = move || {
             std::io::copy(&mut std::fs::File::open(path)?, &mut hasher).map(|_| format!("{:x}", hasher.finalize()))
         };

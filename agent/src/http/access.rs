@@ -27,7 +27,7 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 
 /// None if no token is required. A browser sends it as the password of Basic authentication.
 pub fn has_token(config: &Config, headers: &HeaderMap) -> Option<bool> {
-    let wanted = config.text("http.auth_token")?.trim();
+    let wanted = config.http.auth_token.as_ref()?.trim();
     let given = match text(headers, "authorization").and_then(|value| value.split_once(' ')) {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => token.trim().into(),
         Some((scheme, pair)) if scheme.eq_ignore_ascii_case("basic") => BASE64_STANDARD
@@ -87,13 +87,13 @@ pub async fn guard(
     next: Next,
 ) -> Response {
     let refused = refusal(
-        has_token(&agent.config(), request.headers()),
+        has_token(&agent.loaded().config, request.headers()),
         !request.method().is_safe(),
         peer.ip(),
         request.headers(),
     );
     let mut response = match refused {
-        Some((status, why)) => Refusal(status, why.into()).into_response(),
+        Some((status, why)) => Refusal::new(status, why).into_response(),
         None => next.run(request).await,
     };
     let challenge = (response.status() == StatusCode::UNAUTHORIZED)

@@ -1,7 +1,5 @@
 //! The JSON routes.
 
-use std::sync::Arc;
-
 use axum::{
     extract::{
         Json, Query, State,
@@ -12,167 +10,199 @@ use axum::{
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use tidewright_decision::{Direction, Pause, duration};
-use tidewright_sdk::log::scrub;
+use tokio::time::Instant;
+use utoipa::{IntoParams, ToSchema};
 
 use super::Shared;
 use crate::{
-    agent::{Agent, Role},
-    control::{Control, Runner, explanation::Explanation},
+    agent::{Agent, Role, status::Status},
+    control::{Control, PauseChange, PolicyState, explanation::Explanation},
     history::Run,
 };
 
 const MOST_RUNS: usize = 10_000;
 
-pub struct Refusal(pub StatusCode, pub String);
+#[derive(Serialize, ToSchema)]
+#[schema(as = Error)]
+pub struct Refusal {
+    #[serde(skip)]
+    pub status: StatusCode,
+    pub error: String,
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, error: impl ToString) -> Self {
+        Self { status, error: error.to_string() }
+    }
+}
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        (self.0, reply(&json!({ "error": self.1 }))).into_response()
+        (self.status, Json(self)).into_response()
     }
 }
+
+type Answer<T> = Result<Json<T>, Refusal>;
 
 fn bad_request(why: impl ToString) -> Refusal {
-    Refusal(StatusCode::BAD_REQUEST, why.to_string())
+    Refusal::new(StatusCode::BAD_REQUEST, why)
 }
 
-/// Secrets are taken out of each string, which cannot break the JSON around it.
-fn reply(value: &impl Serialize) -> Response {
-    fn scrub_all(value: &mut serde_json::Value) {
-        match value {
-            serde_json::Value::String(text) => *text = scrub(std::mem::take(text)),
-            serde_json::Value::Array(items) => items.iter_mut().for_each(scrub_all),
-            serde_json::Value::Object(fields) => fields.values_mut().for_each(scrub_all),
-            _ => {}
-        }
-    }
-    let mut value = serde_json::to_value(value).unwrap_or_default();
-    scrub_all(&mut value);
-    ([(CONTENT_TYPE, "application/json")], value.to_string()).into_response()
+fn not_found(why: impl ToString) -> Refusal {
+    Refusal::new(StatusCode::NOT_FOUND, why)
 }
 
-fn leader(agent: &Agent) -> Result<Arc<Control>, Refusal> {
+fn not_leading(agent: &Agent) -> Refusal {
     let why = match agent.role() {
-        Role::Leader(control) => return Ok(control),
         Role::Starting => "the agent is starting; try again".into(),
+        Role::Leader(_) => "the agent is stopping".into(),
         Role::Standby(Ok(leader)) => format!("this agent is a standby; ask the leader, {leader}"),
         Role::Standby(Err(trouble)) => format!("this agent is a standby: {trouble}"),
     };
-    Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, why))
+    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why)
 }
 
-pub fn find(agent: &Agent, policy: &str) -> Result<Arc<Runner>, Refusal> {
-    leader(agent)?.find(policy).map_err(|why| Refusal(StatusCode::NOT_FOUND, why))
+fn control(agent: &Agent) -> Result<Control, Refusal> {
+    if let Role::Leader(control) = agent.role() { Ok(control) } else { Err(not_leading(agent)) }
 }
 
-pub async fn status(State(agent): Shared) -> Response {
-    reply(&agent.status())
+pub async fn find(agent: &Agent, policy: &str) -> Result<PolicyState, Refusal> {
+    control(agent)?.find(policy).await.ok_or_else(|| not_leading(agent))?.map_err(not_found)
 }
 
-pub async fn ready(State(agent): Shared) -> Result<Response, Refusal> {
-    agent
-        .readiness()
-        .map(|()| reply(&json!({ "ready": true, "late_ms": agent.services.telemetry.worst_lateness().round() })))
-        .map_err(|why| Refusal(StatusCode::SERVICE_UNAVAILABLE, why))
+/// This document
+#[utoipa::path(get, path = "/v1/openapi.json", responses((status = 200, description = "OK", body = Object)))]
+pub async fn openapi() -> impl IntoResponse {
+    ([(CONTENT_TYPE, "application/json")], include_str!("../../../docs/openapi.json"))
 }
 
-#[derive(Default, Serialize, Deserialize)]
+/// The agent, and a line for each policy
+#[utoipa::path(get, path = "/v1/status", responses((status = 200, description = "OK", body = Status)))]
+pub async fn status(State(agent): Shared) -> Json<Status> {
+    Json(agent.status().await)
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Ready {
+    ready: bool,
+    /// The longest recent time from due to decided.
+    late_ms: f32,
+}
+
+/// Whether policies make progress
+#[utoipa::path(get, path = "/v1/ready", responses(
+    (status = 200, description = "OK", body = Ready),
+    (status = 503, description = "One is stuck, or all are failing.", body = Refusal),
+))]
+pub async fn ready(State(agent): Shared) -> Answer<Ready> {
+    agent.readiness().await.map_err(|why| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why))?;
+    Ok(Json(Ready { ready: true, late_ms: agent.services.telemetry.worst_lateness().round() }))
+}
+
+#[derive(Default, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub struct Asked {
+    /// A name or ID.
     pub policy: String,
+    /// For `explain`, the decision in force then. For `history`, leave out what began after.
+    #[param(value_type = Option<String>, format = DateTime)]
     pub at: Option<Timestamp>,
+    /// For `history`: leave out what ended before.
+    #[param(value_type = Option<String>, format = DateTime)]
     pub since: Option<Timestamp>,
+    /// For `history`: only the last so many. It is 100 if absent, and 10,000 at most.
     pub limit: Option<usize>,
 }
 
-pub async fn explain(State(agent): Shared, asked: Result<Query<Asked>, QueryRejection>) -> Result<Response, Refusal> {
+/// A policy's latest decision, or an earlier one
+#[utoipa::path(get, path = "/v1/explain", params(Asked), responses((status = 200, description = "OK", body = Explanation)))]
+pub async fn explain(State(agent): Shared, asked: Result<Query<Asked>, QueryRejection>) -> Answer<Explanation> {
     let Query(asked) = asked.map_err(bad_request)?;
-    let runner = find(&agent, &asked.policy)?;
-    let explanation = match asked.at {
-        None => Explanation::of_latest(&agent.services.host, &runner)
-            .await
-            .ok_or("it has not been evaluated yet; try again".into()),
-        Some(time) => {
-            let (spec, missing) = (runner.spec(), format!("its history does not reach back to {time:.0}"));
-            let run = agent.services.history.at(&spec.policy.id, time).await.ok_or(missing);
-            run.map(|run| Explanation { since: Some(run.since), ..Explanation::bare(&spec, run.decision) })
-        }
+    let PolicyState { spec, latest, .. } = find(&agent, &asked.policy).await?;
+    let Some(time) = asked.at else {
+        let latest = latest.ok_or_else(|| not_found("it has not been evaluated yet; try again"))?;
+        return Ok(Json(Explanation::of_latest(&agent.services.host, &latest).await));
     };
-    explanation.map(|explanation| reply(&explanation)).map_err(|why| Refusal(StatusCode::NOT_FOUND, why))
+    let run = agent.services.history.at(&spec.policy.id, time).await;
+    let run = run.ok_or_else(|| not_found(format!("its history does not reach back to {time:.0}")))?;
+    Ok(Json(Explanation { since: Some(run.since), ..Explanation::bare(&spec, run.decision) }))
 }
 
-pub async fn history(State(agent): Shared, asked: Result<Query<Asked>, QueryRejection>) -> Result<Response, Refusal> {
+/// A policy's decisions, oldest first
+#[utoipa::path(get, path = "/v1/history", params(Asked), responses((status = 200, description = "OK", body = Vec<Run>)))]
+pub async fn history(State(agent): Shared, asked: Result<Query<Asked>, QueryRejection>) -> Answer<Vec<Run>> {
     let Query(Asked { policy, at, since, limit }) = asked.map_err(bad_request)?;
-    let (id, limit) = (find(&agent, &policy)?.spec().policy.id.clone(), limit.unwrap_or(100).min(MOST_RUNS));
-    let runs: Vec<Run> =
-        agent.services.history.between(&id, since.unwrap_or_default(), at.unwrap_or(Timestamp::MAX), limit).await;
-    Ok(reply(&runs))
+    let spec = find(&agent, &policy).await?.spec;
+    let limit = limit.unwrap_or(100).min(MOST_RUNS);
+    Ok(Json(
+        agent
+            .services
+            .history
+            .between(&spec.policy.id, since.unwrap_or_default(), at.unwrap_or(Timestamp::MAX), limit)
+            .await,
+    ))
 }
 
 /// Exactly one of `policy` and `all` is given, so that a slip never pauses or resumes everything.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Hold {
     pub policy: Option<String>,
     #[serde(default)]
     pub all: bool,
-    /// None for both.
+    /// Both if absent.
     pub direction: Option<Direction>,
+    /// For a pause: a duration such as 2h.
     #[serde(rename = "for")]
     pub length: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Held {
     pub pauses: Vec<Pause>,
     pub warnings: Vec<String>,
 }
 
-pub async fn pause(State(agent): Shared, hold: Result<Json<Hold>, JsonRejection>) -> Result<Response, Refusal> {
+/// Pause scaling
+#[utoipa::path(post, path = "/v1/pause", request_body = Hold, responses((status = 200, description = "OK", body = Held)))]
+pub async fn pause(State(agent): Shared, hold: Result<Json<Hold>, JsonRejection>) -> Answer<Held> {
     change(&agent, hold.map_err(bad_request)?.0, true).await
 }
 
-pub async fn resume(State(agent): Shared, hold: Result<Json<Hold>, JsonRejection>) -> Result<Response, Refusal> {
+/// End pauses
+#[utoipa::path(post, path = "/v1/resume", request_body = Hold, responses((status = 200, description = "OK", body = Held)))]
+pub async fn resume(State(agent): Shared, hold: Result<Json<Hold>, JsonRejection>) -> Answer<Held> {
     change(&agent, hold.map_err(bad_request)?.0, false).await
 }
 
-async fn change(agent: &Agent, hold: Hold, pausing: bool) -> Result<Response, Refusal> {
-    let control = leader(agent)?;
-    let mut pauses = control.pauses();
+async fn change(agent: &Agent, hold: Hold, is_pausing: bool) -> Answer<Held> {
+    let before = agent.overview().await.ok_or_else(|| not_leading(agent))?.pauses;
     let policy = match (hold.policy, hold.all) {
         (None, true) => None,
         // A pause may have outlived its policy.
-        (Some(name), false) if !pausing && pauses.iter().any(|pause| pause.policy.as_ref() == Some(&name)) => {
+        (Some(name), false) if !is_pausing && before.iter().any(|pause| pause.policy.as_ref() == Some(&name)) => {
             Some(name)
         }
-        (Some(name), false) => Some(find(agent, &name)?.spec().policy.name.clone()),
+        (Some(name), false) => Some(find(agent, &name).await?.spec.policy.name.clone()),
         _ => return Err(bad_request("give either a policy or `all`")),
     };
-    let length = hold
-        .length
-        .map(|text| duration::parse(&text).map_err(|fix| bad_request(format!("`for` is {text:?}; {fix}"))))
-        .transpose()?;
+    let parse = |text: String| duration::parse(&text).map_err(|fix| bad_request(format!("`for` is {text:?}; {fix}")));
+    let until = hold.length.map(parse).transpose()?.map(|length| duration::after(agent.services.now(), length));
     let directions = hold.direction.map_or(vec![Direction::Out, Direction::In], |direction| vec![direction]);
-    let is_replaced = |pause: &Pause| {
-        directions.contains(&pause.direction) && (pause.policy == policy || (!pausing && policy.is_none()))
-    };
-    pauses.retain(|pause| !is_replaced(pause));
-    let until = length.map(|length| duration::after(Timestamp::now(), length));
-    pauses.extend(directions.iter().filter(|_| pausing).map(|direction| Pause {
-        policy: policy.clone(),
-        direction: *direction,
-        until,
-    }));
+    tracing::info!("{} {}", if is_pausing { "paused" } else { "resumed" }, policy.as_deref().unwrap_or("every policy"));
 
-    let still_paused =
-        !pausing && pauses.iter().any(|pause| pause.policy.is_none() && directions.contains(&pause.direction));
-    tracing::info!("{} {}", if pausing { "paused" } else { "resumed" }, policy.as_deref().unwrap_or("every policy"));
-    control.set_pauses(pauses.clone(), policy.as_deref());
-    agent.save(&control).await;
-    let unsaved = if pausing { agent.why_unsaved().await } else { None };
-    let warnings = unsaved
-        .into_iter()
-        .chain(still_paused.then(|| "the pause on every policy still holds it; use resume -all".into()));
-    Ok(reply(&Held { pauses, warnings: warnings.collect() }))
+    let asked = Instant::now();
+    let change = PauseChange { policy, directions: directions.clone(), is_pausing, until };
+    let pauses = control(agent)?.change_pauses(change).await.ok_or_else(|| not_leading(agent))?;
+    let unsaved = agent.why_unsaved(asked).await;
+    let holds_all = |pause: &Pause| pause.policy.is_none() && directions.contains(&pause.direction);
+    let warning = match is_pausing {
+        true => unsaved,
+        false => {
+            pauses.iter().any(holds_all).then(|| "the pause on every policy still holds it; use resume -all".into())
+        }
+    };
+    Ok(Json(Held { pauses, warnings: warning.into_iter().collect() }))
 }

@@ -10,8 +10,8 @@ use axum::{
 use jiff::Timestamp;
 use maud::{DOCTYPE, Markup, html};
 use serde::Deserialize;
-use tidewright_decision::{Decision, Outcome, duration, number::metric};
-use tidewright_sdk::{log::scrub, target::Retirement};
+use tidewright_decision::{Change, Decision, Outcome, duration, number::metric};
+use tidewright_sdk::target::Retirement;
 
 use super::{Shared, api};
 use crate::{
@@ -51,7 +51,7 @@ fn frame(status: StatusCode, title: &str, content: Markup) -> Response {
             }
         }
     };
-    (status, Html(scrub(page.into_string()))).into_response()
+    (status, Html(page.into_string())).into_response()
 }
 
 fn link(id: &str, range: &str) -> String {
@@ -62,11 +62,12 @@ fn link(id: &str, range: &str) -> String {
 }
 
 fn badge(outcome: Option<Outcome>, words: &str) -> Markup {
-    html! { span class={ "badge " (outcome.map_or("hold", Outcome::word)) } { (words) } }
+    html! { span class={ "badge " (outcome.unwrap_or(Outcome::Hold)) } { (words) } }
 }
 
 pub async fn overview(State(agent): Shared, Query(view): Query<View>) -> Response {
-    let (mut status, now) = (agent.status(), Timestamp::now());
+    let mut status = agent.status().await;
+    let now = Timestamp::now();
     let total = status.policies.len();
     status.policies.retain(|line| line.name.contains(&view.find) || line.target.contains(&view.find));
     status.policies.sort_by_key(|line| line.outcome != Some(Outcome::Error));
@@ -94,17 +95,16 @@ pub async fn overview(State(agent): Shared, Query(view): Query<View>) -> Respons
 
 pub async fn policy(State(agent): Shared, Query(view): Query<View>) -> Response {
     let found = async {
-        let runner = api::find(&agent, &view.id)?;
-        Explanation::of_latest(&agent.services.host, &runner)
-            .await
-            .ok_or(api::Refusal(StatusCode::OK, "It has not been evaluated yet.".into()))
+        let latest = api::find(&agent, &view.id).await?.latest;
+        let latest = latest.ok_or(api::Refusal::new(StatusCode::OK, "It has not been evaluated yet."))?;
+        Ok(Explanation::of_latest(&agent.services.host, &latest).await)
     };
     let explanation = match found.await {
         Ok(explanation) => explanation,
-        Err(api::Refusal(status, why)) => return frame(status, "Policy", html! { p.notice { (why) } }),
+        Err(api::Refusal { status, error }) => return frame(status, "Policy", html! { p.notice { (error) } }),
     };
-    let (range, now) =
-        (RANGES.into_iter().find(|range| view.range.as_deref() == Some(range)).unwrap_or("1h"), Timestamp::now());
+    let range = RANGES.into_iter().find(|range| view.range.as_deref() == Some(range)).unwrap_or("1h");
+    let now = Timestamp::now();
     let from = duration::before(now, duration::parse(range).unwrap_or_default());
     let runs = agent.services.history.between(&explanation.id, from, now, 2000).await;
     let Explanation { policy, id, target, decision, retirements, nodes, .. } = &explanation;
@@ -134,7 +134,7 @@ pub async fn policy(State(agent): Shared, Query(view): Query<View>) -> Response 
             table { tbody { @for run in runs.iter().rev().take(12) { tr {
                 td.quiet.time { (run.since.strftime("%m-%d %H:%M:%S")) }
                 td { (badge(Some(run.decision.outcome), &run.decision.headline())) }
-                td { (run.decision.reasons.first().map_or("", String::as_str)) }
+                td { (run.decision.reasons.first_sentence()) }
                 td.number.quiet { @if run.evaluations > 1 { (run.evaluations) "×" } }
             } } } }
         }
@@ -182,7 +182,8 @@ fn charts(runs: &[Run], latest: &Decision, from: Timestamp, now: Timestamp) -> M
     // A young policy fills the width.
     let start =
         runs.first().map_or(from, |run| run.since.max(from)).min(duration::before(now, Duration::from_secs(30)));
-    let (span, seconds) = ((start.as_second(), now.as_second()), |time: Timestamp| time.as_second());
+    let span = (start.as_second(), now.as_second());
+    let seconds = |time: Timestamp| time.as_second();
     let steps = |value: &dyn Fn(&Decision) -> Option<f64>| -> Vec<(i64, Option<f64>)> {
         runs.iter()
             .flat_map(|run| [run.since, run.decision.at].map(|time| (seconds(time), value(&run.decision))))
@@ -205,7 +206,7 @@ fn charts(runs: &[Run], latest: &Decision, from: Timestamp, now: Timestamp) -> M
         Chart { title: name.clone(), span, lines, marks: Vec::new() }.render()
     };
     let mark = |run: &Run| {
-        let (direction, _, to) = run.decision.action()?;
+        let Change { direction, to, .. } = run.decision.action()?;
         Some(Mark {
             time: seconds(run.since),
             value: to.into(),

@@ -6,23 +6,17 @@ use std::{
     sync::Arc,
 };
 
-use super::{
-    Context, POLICY_LIMIT, Spec, State, files,
-    jobs::{self, Jobs},
-    lint,
-};
-use crate::{
-    config::Config,
-    syntax::{self, Problem, Source},
-};
+use super::{Context, POLICY_LIMIT, Spec, State, files, jobs::Jobs, lint};
+use crate::syntax::{self, Problem, Source};
 
+#[derive(Clone)]
 struct Job {
     source: Arc<Source>,
     good: Option<Arc<Spec>>,
     problems: Vec<Problem>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Catalog {
     files: BTreeMap<PathBuf, Vec<Arc<Spec>>>,
     file_problems: Vec<Problem>,
@@ -33,14 +27,14 @@ pub struct Catalog {
 
 impl Catalog {
     /// Returns the problems that are new.
-    pub fn read_files(&mut self, config: &Config) -> Vec<Problem> {
+    pub fn read_files(&mut self, context: Context) -> Vec<Problem> {
         let mut problems = Vec::new();
-        match config.policy_dir().map_or(Ok(Vec::new()), |dir| syntax::files_at(&dir)) {
+        match context.config.policy.dir.as_deref().map_or(Ok(Vec::new()), syntax::files_at) {
             Err(problem) => problems.push(problem),
             Ok(paths) => {
                 let mut before = std::mem::take(&mut self.files);
                 for path in paths {
-                    let file = files::read_path(&path, Context::of(config));
+                    let file = files::read_path(&path, context);
                     problems.extend(file.problems);
                     let settled: HashSet<_> = file
                         .readings
@@ -73,21 +67,16 @@ impl Catalog {
     }
 
     /// Returns the problems that are new. With `again`, unchanged policies are read too.
-    pub fn read_jobs(&mut self, fetched: &Jobs, config: &Config, again: bool) -> Vec<Problem> {
+    pub fn read_jobs(&mut self, fetched: &Jobs, context: Context, again: bool) -> Vec<Problem> {
         self.jobs.retain(|id, _| fetched.contains_key(id));
         let mut new = Vec::new();
-        for (id, jobs::Fetched { name, source, is_forged, .. }) in fetched {
+        for (id, job) in fetched {
+            let source = &job.source;
             let old = self.jobs.get(id);
             if !again && old.is_some_and(|old| Arc::ptr_eq(&old.source, source)) {
                 continue;
             }
-            let (spec, problems) = match *is_forged && !config.flag("policy.trust_jobs") {
-                true => (
-                    None,
-                    vec![Problem::error(format!("the policy for {name} is not that job's own, so it is not run"))],
-                ),
-                false => jobs::read(id, name, source, Context::of(config)),
-            };
+            let (spec, problems) = job.read(id, context);
             new.extend(
                 problems.iter().filter(|problem| old.is_none_or(|old| !old.problems.contains(problem))).cloned(),
             );

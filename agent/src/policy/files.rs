@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use tidewright_decision::Kind;
+use tidewright_decision::PolicyKind;
 
 use super::{
     Context, Reading, State, identity,
@@ -52,7 +52,8 @@ pub fn read(source: &Arc<Source>, context: Context) -> File {
     let whole = report.errors() == 0;
 
     let file_name = Path::new(&source.name).file_name().unwrap_or_default().to_string_lossy();
-    let (mut readings, mut seen) = (Vec::<Reading>::new(), HashMap::new());
+    let mut readings = Vec::<Reading>::new();
+    let mut seen = HashMap::new();
     for (name, block) in blocks {
         let reading = scaling(identity::file_policy_id(&file_name, &name), name.clone(), &block, context, &report);
         match *seen.entry(name.clone()).or_insert(readings.len()) {
@@ -76,7 +77,7 @@ fn scaling(id: String, name: String, block: &Body, context: Context, report: &Re
         block.warn("", format!("{name:?} will not run; add enabled = true"));
         return reading(State::Disabled, Vec::new());
     }
-    let kind = block.choice("type", &KINDS).unwrap_or(Kind::Cluster);
+    let kind = block.choice("type", &KINDS).unwrap_or(PolicyKind::Cluster);
     let head =
         Head { id: id.clone(), name: name.clone(), kind, bounds: read::bounds(block, "min", "max"), target: None };
     block.require("policy", "a `policy { ... }` block with a check and a target");
@@ -93,7 +94,9 @@ fn scaling(id: String, name: String, block: &Body, context: Context, report: &Re
 }
 
 /// Differs whenever a directory's policy files do.
-pub fn fingerprint(dir: &Path) -> Vec<(PathBuf, Option<[i64; 4]>)> {
+pub type Fingerprint = Vec<(PathBuf, Option<[i64; 4]>)>;
+
+pub fn fingerprint(dir: &Path) -> Fingerprint {
     let stamp = |file: &Path| {
         file.metadata().ok().map(|meta| [meta.ino() as i64, meta.len() as i64, meta.ctime(), meta.ctime_nsec()])
     };

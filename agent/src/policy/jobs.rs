@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tidewright_decision::Kind;
+use tidewright_decision::PolicyKind;
 use tidewright_nomad::{Client, Error};
 
 use super::{
@@ -23,13 +23,13 @@ struct Listed {
     #[serde(rename = "ID")]
     id: String,
     enabled: bool,
-    target: Group,
+    target: NamedGroup,
     modify_index: u64,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
-struct Group {
+struct NamedGroup {
     namespace: String,
     job: String,
     group: String,
@@ -42,20 +42,30 @@ pub struct Fetched {
     index: u64,
     pub source: Arc<Source>,
     /// The job that it names does not hold it, so another job does.
-    pub is_forged: bool,
+    is_forged: bool,
+}
+
+impl Fetched {
+    pub fn read(&self, id: &str, context: Context) -> (Option<Spec>, Vec<Problem>) {
+        if self.is_forged && !context.config.policy.trust_jobs {
+            let why = format!("the policy for {} is not that job's own, so it is not run", self.name);
+            return (None, vec![Problem::error(why)]);
+        }
+        read(id, &self.name, &self.source, context)
+    }
 }
 
 /// By Nomad's ID.
 pub type Jobs = BTreeMap<String, Fetched>;
 
-pub fn read(id: &str, name: &str, source: &Arc<Source>, context: Context) -> (Option<Spec>, Vec<Problem>) {
+pub(super) fn read(id: &str, name: &str, source: &Arc<Source>, context: Context) -> (Option<Spec>, Vec<Problem>) {
     let report = Report::default();
     let spec = report.take(source.parse()).and_then(|node| {
         let top = Body::root(source, &node, &report);
         let target = top
             .object("Target")
             .map(|target| target.free_keys().into_iter().map(|(key, value, _)| (key, value)).collect());
-        let kind = top.choice("Type", &KINDS).unwrap_or(Kind::Horizontal);
+        let kind = top.choice("Type", &KINDS).unwrap_or(PolicyKind::Horizontal);
         let head = Head {
             id: id.into(),
             name: name.into(),
@@ -92,7 +102,7 @@ struct HoldingGroup {
 }
 
 /// Nomad lets a job's policy name any namespace as its target, and does not say which job a policy came from.
-async fn is_forged(client: &Client, target: &Group, text: &RawValue) -> Result<bool, Error> {
+async fn is_forged(client: &Client, target: &NamedGroup, text: &RawValue) -> Result<bool, Error> {
     let job = match client.find::<HoldingJob>(&["job", &target.job], &[("namespace", &target.namespace)]).await {
         Err(Error::Denied { .. }) => return Ok(false),
         other => other?,
@@ -104,7 +114,7 @@ async fn is_forged(client: &Client, target: &Group, text: &RawValue) -> Result<b
 
 /// None if the policy is gone.
 async fn fetch(client: &Client, listed: &Listed) -> Result<Option<Fetched>, Error> {
-    let Group { namespace, job, group } = &listed.target;
+    let NamedGroup { namespace, job, group } = &listed.target;
     let found = client.find::<Box<RawValue>>(&["scaling", "policy", &listed.id], &[("namespace", namespace)]).await?;
     let Some(text) = found else { return Ok(None) };
     let name = format!("{namespace}/{job}/{group}");
@@ -125,20 +135,19 @@ pub struct Follower {
 impl Follower {
     /// Waits for the list to change, and brings `jobs` up to date. After an error it is as up to date as it could get.
     pub async fn advance(&mut self, client: &Client, config: &Config) -> Result<(), Error> {
-        let namespaces = config.namespaces();
+        let namespaces = &config.nomad.namespaces;
         let asked = match namespaces.as_slice() {
             [] => "default",
-            [one] => one,
+            [one] => one.as_str(),
             _ => "*",
         };
         // Whatever goes wrong, the next call lists at once.
         let index = std::mem::take(&mut self.index);
-        let wait = config.span("nomad.block_query_wait_time").max(Duration::from_secs(1));
+        let wait = config.nomad.block_query_wait_time.max(Duration::from_secs(1));
         let list =
             client.wait::<Option<Vec<Listed>>>(&["scaling", "policies"], &[("namespace", asked)], index, wait).await?;
-        let wanted = |listed: &Listed| {
-            listed.enabled && (namespaces.len() < 2 || namespaces.contains(&listed.target.namespace.as_str()))
-        };
+        let wanted =
+            |listed: &Listed| listed.enabled && (namespaces.len() < 2 || namespaces.contains(&listed.target.namespace));
         let listed: BTreeMap<_, _> = list
             .value
             .into_iter()

@@ -6,14 +6,21 @@ mod identity;
 pub mod jobs;
 pub mod lint;
 mod read;
+mod rules;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
-use tidewright_decision::{Keys, Policy};
+use jiff::Timestamp;
+use tidewright_decision::{Bounds, Keys, Policy};
+use tidewright_sdk::Feed;
 
-use crate::{config::Config, host::Kind, syntax::Place};
+use crate::{
+    config::Config,
+    plugin::{PluginId, Profiles},
+    syntax::Place,
+};
 
 /// From both sources together.
 pub const POLICY_LIMIT: usize = 100_000;
@@ -24,16 +31,31 @@ pub struct Spec {
     pub policy: Policy,
     /// Equal for policies that scale the same thing, such as `aws-asg/work`.
     pub target: String,
+    /// One for each check.
+    pub feeds: Vec<Feed>,
+}
+
+impl Spec {
+    /// The widest limits among the policies of its target. One that only rehearses, or is off schedule, has no say in
+    /// another's.
+    pub fn shared_bounds<'a>(&self, all: impl Iterator<Item = &'a Spec>, now: Timestamp) -> Bounds {
+        let own = &self.policy;
+        let others = all.filter(|other| other.target == self.target).map(|other| &other.policy);
+        let has_a_say =
+            |other: &&Policy| other.id != own.id && (own.dry_run || !other.dry_run) && other.is_on_schedule(now);
+        others.filter(has_a_say).map(|other| other.bounds_at(now)).fold(own.bounds_at(now), Bounds::widen)
+    }
 }
 
 /// A place where a policy names a plugin.
 #[derive(Clone, Debug)]
 pub struct Mention {
-    pub kind: Kind,
-    pub label: String,
+    pub id: PluginId,
     pub place: Place,
     pub keys: Keys,
     pub places: BTreeMap<String, Place>,
+    /// For a strategy.
+    pub feed: Option<Feed>,
 }
 
 /// One `scaling` block, as read.
@@ -60,17 +82,22 @@ impl Reading {
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub config: &'a Config,
-    /// False when no config was given, so that a label may well be declared somewhere.
-    pub knows_plugins: bool,
+    pub profiles: &'a Profiles,
+    pub undeclared: Undeclared,
+}
+
+/// What to make of a label that the config does not declare.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Undeclared {
+    Error,
+    /// No config was given, so it may well be declared somewhere.
+    Warning,
+    /// It will not be called.
+    Fine,
 }
 
 impl<'a> Context<'a> {
-    pub fn of(config: &'a Config) -> Self {
-        Self { config, knows_plugins: true }
-    }
-
-    /// An undeclared label is taken for its driver.
-    pub fn driver(self, kind: Kind, label: &'a str) -> &'a str {
-        self.config.driver(kind, label).unwrap_or(label)
+    pub fn new(config: &'a Config, profiles: &'a Profiles) -> Self {
+        Self { config, profiles, undeclared: Undeclared::Error }
     }
 }

@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use jiff::tz::TimeZone;
-use tidewright_decision::{
-    Aggregate, Amount, Bounds, Check, Cron, Damping, Direction, End, Fallback, Keys, Kind as PolicyKind, OnError,
-    PluginUse, Policy, RateLimit, Schedule, ScheduledLimits, Window, duration,
-};
+use tidewright_decision::{Aggregate, Bounds, Check, Keys, OnError, PluginUse, Policy, PolicyKind, Window, duration};
+use tidewright_sdk::Feed;
 
-use super::{Context, Mention, Spec, identity, lint};
+use super::{
+    Context, Mention, Spec, Undeclared, identity, lint,
+    rules::{damping, fallback, scheduled_limits, whole_schedule},
+};
 use crate::{
-    host::Kind,
-    secrets,
+    plugin::{self, DEFAULT_SOURCE, DEFAULT_TARGET, PluginId, PluginKind},
     syntax::{Body, Report, suggest},
 };
 
@@ -37,6 +36,12 @@ pub struct Head {
     pub target: Option<Keys>,
 }
 
+impl Head {
+    fn is_a_job_group(&self) -> bool {
+        self.target.is_some() && self.kind == PolicyKind::Horizontal
+    }
+}
+
 pub struct Reader<'a> {
     pub context: Context<'a>,
     pub report: &'a Report,
@@ -45,7 +50,8 @@ pub struct Reader<'a> {
 
 pub fn bounds(body: &Body, min_key: &'static str, max_key: &'static str) -> Option<Bounds> {
     body.require(max_key, "the highest count allowed, such as max = 10");
-    let (min, max) = (body.count(min_key).unwrap_or(0), body.count(max_key)?);
+    let min = body.count(min_key).unwrap_or(0);
+    let max = body.count(max_key)?;
     Bounds::new(min, max).or_else(|| {
         body.error(min_key, format!("min {min} is above max {max}; lower min or raise max"));
         None
@@ -72,14 +78,18 @@ pub fn belongs_elsewhere(key: &str) -> Option<String> {
 impl Reader<'_> {
     /// The result is whole only if no error was reported.
     pub fn policy(&mut self, head: Head, body: &Body) -> Option<Spec> {
-        let config = self.context.config;
-        let interval =
-            body.duration("evaluation_interval").unwrap_or(config.span("policy.default_evaluation_interval"));
+        let defaults = &self.context.config.policy;
+        let interval = body.duration("evaluation_interval").unwrap_or(defaults.default_evaluation_interval);
         if interval < SHORTEST_INTERVAL {
             body.error("evaluation_interval", "`evaluation_interval` is too short; write 100ms or more");
         }
-        let cooldown = body.duration("cooldown").unwrap_or(config.span("policy.default_cooldown"));
+        let cooldown = body.duration("cooldown").unwrap_or(defaults.default_cooldown);
         let cooldown_on_scale_up = body.duration("cooldown_on_scale_up").unwrap_or(cooldown);
+        for (key, length) in
+            [("evaluation_interval", interval), ("cooldown", cooldown), ("cooldown_on_scale_up", cooldown_on_scale_up)]
+        {
+            body.warn_if_zero(key, &duration::format(length));
+        }
         let on_error = body.choice("on_check_error", &ON_ERROR).unwrap_or(OnError::ForbidScaleIn);
         let target = self.target(&head, body);
 
@@ -91,6 +101,7 @@ impl Reader<'_> {
             body.error("check", "there is no check; add one");
         }
         let mut checks: Vec<Check> = Vec::with_capacity(blocks.len().min(CHECK_LIMIT));
+        let mut feeds = Vec::with_capacity(checks.capacity());
         for (name, block) in blocks.into_iter().take(CHECK_LIMIT) {
             if checks.iter().any(|check| check.name == name) {
                 block.warn(
@@ -98,21 +109,25 @@ impl Reader<'_> {
                     format!("two checks are named {name:?}; both run, but rename one so that they can be told apart"),
                 );
             }
-            checks.extend(self.check(name, &block, on_error, target.as_ref().map(|target| &target.keys)));
+            if let Some((check, feed)) = self.check(name, &block, on_error, target.as_ref()) {
+                checks.push(check);
+                feeds.push(feed);
+            }
         }
 
         let schedule = body.block("schedule").and_then(|block| whole_schedule(&block));
         let scheduled_limits = body
             .labelled("scheduled_limits")
             .into_iter()
-            .filter_map(|(name, block)| scheduled_limits(name, &block, &head))
+            .filter_map(|(name, block)| scheduled_limits(name, &block, head.bounds, head.is_a_job_group()))
             .collect();
-        let (damping, fallback) = (damping(body), body.block("fallback").and_then(|block| fallback(&block)));
+        let damping = damping(body);
+        let fallback = body.block("fallback").and_then(|block| fallback(&block));
         body.finish(belongs_elsewhere);
 
         let target = target?;
         let dry_run = target.keys.get("dry-run").is_some_and(|word| word == "true");
-        let (Head { id, name, kind, .. }, mut bounds) = (&head, head.bounds?);
+        let mut bounds = head.bounds?;
         let is_blind_at_zero = |check: &Check| check.query.starts_with("node_percentage-allocated_");
         let can_return = fallback.is_some() || body.has("scheduled_limits") || !checks.iter().all(is_blind_at_zero);
         if bounds.min() == 0
@@ -122,12 +137,11 @@ impl Reader<'_> {
             body.warn("", "min is raised to 1, since an empty pool has no percentage and would stay empty; to scale to 0, add a check on required_nodes");
             bounds = raised;
         }
-        let (id, name, kind, identity) =
-            (id.clone(), name.clone(), *kind, identity::target(&target.label, &target.keys));
+        let identity = identity::target(&target.label, &target.keys);
         let policy = Policy {
-            id,
-            name,
-            kind,
+            id: head.id,
+            name: head.name,
+            kind: head.kind,
             bounds,
             scheduled_limits,
             interval,
@@ -140,25 +154,26 @@ impl Reader<'_> {
             target,
             dry_run,
         };
-        Some(Spec { policy, target: identity })
+        Some(Spec { policy, target: identity, feeds })
     }
 
     fn target(&mut self, head: &Head, policy: &Body) -> Option<PluginUse> {
         let inherited = head.target.clone().unwrap_or_default();
-        if !policy.has("target") && head.target.is_some() && head.kind == PolicyKind::Horizontal {
+        if !policy.has("target") && head.is_a_job_group() {
             policy.labelled("target");
-            return Some(PluginUse { label: "nomad-target".into(), keys: inherited });
+            return Some(PluginUse { label: DEFAULT_TARGET.into(), keys: inherited });
         }
         policy.require("target", "a block such as target \"aws-asg\" { ... }");
-        let (mut target, block) = self.only_block(Kind::Target, policy)?;
-        if head.target.is_some() && !self.context.config.flag("policy.trust_jobs") {
+        let (mut target, block) = self.only_block(PluginKind::Target, policy)?;
+        if head.target.is_some() && !self.context.config.policy.trust_jobs {
             confine(&target.keys, &inherited, &block);
         }
         for (key, value) in inherited {
             target.keys.entry(key).or_insert(value);
         }
-        if target.keys.contains_key("Job") && self.context.driver(Kind::Target, &target.label) == "nomad-target" {
-            let own = self.context.config.nomad_keys().remove("nomad_namespace").filter(|name| name != "*");
+        let traits = self.context.profiles.of(PluginKind::Target, &target.label).traits;
+        if target.keys.contains_key("Job") && traits.scales_a_task_group {
+            let own = self.context.config.nomad.keys.get("nomad_namespace").cloned().filter(|name| name != "*");
             target.keys.entry("Namespace".into()).or_insert(own.unwrap_or("default".into()));
         }
         // A slip here must not turn a rehearsal into the real thing.
@@ -174,8 +189,9 @@ impl Reader<'_> {
     }
 
     /// The one `strategy` or `target` block of `parent`.
-    fn only_block<'b>(&mut self, kind: Kind, parent: &Body<'b>) -> Option<(PluginUse, Body<'b>)> {
-        let (word, errors) = (kind.word(), self.report.errors());
+    fn only_block<'b>(&mut self, kind: PluginKind, parent: &Body<'b>) -> Option<(PluginUse, Body<'b>)> {
+        let word: &str = kind.into();
+        let errors = self.report.errors();
         let mut blocks = parent.labelled(word).into_iter();
         let Some((label, block)) = blocks.next() else {
             if parent.has(word) && errors == self.report.errors() {
@@ -188,82 +204,66 @@ impl Reader<'_> {
         });
         let free = block.free_keys();
         let keys: Keys = free.iter().map(|(key, value, _)| (key.clone(), value.clone())).collect();
-        secrets::hide_all(&keys);
         let places = free.into_iter().map(|(key, _, place)| (key, place)).collect();
-        self.mention(Mention { kind, label: label.clone(), place: block.place(), keys: keys.clone(), places });
+        self.mention(Mention {
+            id: PluginId::new(kind, &label),
+            place: block.place(),
+            keys: keys.clone(),
+            places,
+            feed: None,
+        });
         Some((PluginUse { label, keys }, block))
     }
 
     fn mention(&mut self, mention: Mention) {
-        let Mention { kind, label, place, .. } = &mention;
-        if self.context.config.driver(*kind, label).is_none() {
-            let labels = self
-                .context
-                .config
-                .plugins()
-                .keys()
-                .filter(|(other, _)| other == kind)
-                .map(|(_, label)| label.as_str());
-            let guess = suggest(label, labels).map(|known| format!("write {known:?}, or ")).unwrap_or_default();
-            let fix = format!("{guess}add `{kind} {label:?} {{ driver = \"...\" }}` to the agent's config");
-            self.report.add(match self.context.knows_plugins {
-                true => place.error(format!("no {kind} plugin is declared as {label:?}; {fix}")),
-                false => place.warning(format!(
-                    "{label:?} needs a block in the agent's config; pass -config to check that it has one"
-                )),
-            });
+        let Mention { id: PluginId { kind, label }, place, .. } = &mention;
+        let declared = &self.context.config.plugins;
+        match self.context.undeclared {
+            _ if declared.contains_key(&mention.id) => {}
+            Undeclared::Fine => {}
+            Undeclared::Warning => self.report.add(place.warning(format!(
+                "{label:?} needs a block in the agent's config; pass -config to check that it has one"
+            ))),
+            Undeclared::Error => {
+                let labels = declared.keys().filter(|other| other.kind == *kind).map(|other| other.label.as_str());
+                let guess = suggest(label, labels).map(|known| format!("write {known:?}, or ")).unwrap_or_default();
+                let fix = format!("{guess}add `{kind} {label:?} {{ driver = \"...\" }}` to the agent's config");
+                self.report.add(place.error(format!("no {kind} plugin is declared as {label:?}; {fix}")));
+            }
         }
         self.mentions.push(mention);
     }
 
-    fn check(&mut self, name: String, body: &Body, on_error: OnError, target: Option<&Keys>) -> Option<Check> {
-        let source = body.text("source").filter(|source| !source.is_empty()).unwrap_or("nomad-apm".into());
-        let mut query = body.text("query").unwrap_or_default();
-        let window = body.parsed("query_window", |text| match text {
-            "instant" => Ok(Some(Window::Instant)),
-            "" => Ok(None),
-            _ => duration::parse(text)
-                .map(|length| (!length.is_zero()).then_some(Window::Last(length)))
-                .map_err(|error| format!("{error}, or \"instant\"")),
-        });
-        let (offset, aggregate) =
-            (body.duration("query_window_offset").unwrap_or_default(), body.choice("aggregate", &AGGREGATES));
-        let (group, on_error) =
-            (body.text("group").unwrap_or_default(), body.choice("on_error", &ON_ERROR).unwrap_or(on_error));
-        let (bypass_cooldown, schedule) = (
-            body.flag("bypass_cooldown").unwrap_or(false),
-            body.block("schedule").and_then(|block| whole_schedule(&block)),
-        );
+    fn check(
+        &mut self,
+        name: String,
+        body: &Body,
+        on_error: OnError,
+        target: Option<&PluginUse>,
+    ) -> Option<(Check, Feed)> {
+        let source = body.text("source").filter(|source| !source.is_empty()).unwrap_or(DEFAULT_SOURCE.into());
+        let query = body.text("query").unwrap_or_default();
+        let window = body.parsed("query_window", window).flatten().unwrap_or(Window::Last(Duration::from_secs(60)));
+        let offset = body.duration("query_window_offset").unwrap_or_default();
+        let aggregate = body.choice("aggregate", &AGGREGATES);
+        let group = body.text("group").unwrap_or_default();
+        let on_error = body.choice("on_error", &ON_ERROR).unwrap_or(on_error);
+        let bypass_cooldown = body.flag("bypass_cooldown").unwrap_or(false);
+        let schedule = body.block("schedule").and_then(|block| whole_schedule(&block));
         body.require("strategy", "a block such as strategy \"target-value\" { target = 70 }");
-        let strategy = self.only_block(Kind::Strategy, body);
+        let strategy = self.only_block(PluginKind::Strategy, body);
         body.finish(belongs_elsewhere);
         let (strategy, strategy_block) = strategy?;
+        let declared = self.context.config.declared(PluginKind::Strategy, &strategy.label);
+        if let Some(why) = plugin::why_unavailable(declared.map_or(&strategy.label, |declared| &declared.driver)) {
+            strategy_block.error("", why);
+        }
 
-        let source_driver = self.context.driver(Kind::Apm, &source).to_string();
-        let strategy_driver = self.context.driver(Kind::Strategy, &strategy.label).to_string();
-        if strategy_driver == "fixed-value" {
-            query.clear();
-        } else if !body.has("query") || body.place_of("query").text() == "\"\"" {
-            body.error("query", "`query` is missing; add one, since only fixed-value needs no metric");
-        } else {
-            let place = body.place_of("source");
-            self.mention(Mention {
-                kind: Kind::Apm,
-                label: source.clone(),
-                place,
-                keys: Keys::new(),
-                places: Default::default(),
-            });
-        }
-        if let Some(target) = target.filter(|_| source_driver == "nomad-apm") {
-            query =
-                identity::long_query(query.trim(), target).map_err(|why| body.error("query", why)).unwrap_or_default();
-        }
-        let window = window.flatten().unwrap_or(Window::Last(Duration::from_secs(60)));
-        let check = Check {
+        let mut check = Check {
             name,
             source,
             query,
+            asks_the_target: false,
             window,
             offset,
             aggregate,
@@ -273,8 +273,61 @@ impl Reader<'_> {
             schedule,
             strategy,
         };
-        lint::check(&check, (&source_driver, &strategy_driver), body, &strategy_block);
-        Some(check)
+        let strategy_mention = self.mentions.len() - 1;
+        self.settle_query(&mut check, body, target);
+        lint::captures(body);
+        let feed = lint::feed(&check, &self.context.profiles.of(PluginKind::Apm, &check.source));
+        let mention = &mut self.mentions[strategy_mention];
+        mention.feed = Some(feed);
+        mention.places.insert("query_window".into(), body.place_of("query_window"));
+        Some((check, feed))
+    }
+
+    /// Drops a query that is not needed, and expands a short one.
+    fn settle_query(&mut self, check: &mut Check, body: &Body, target: Option<&PluginUse>) {
+        let profiles = self.context.profiles;
+        if profiles.of(PluginKind::Strategy, &check.strategy.label).traits.needs_no_metric {
+            return check.query.clear();
+        } else if !body.has("query") || body.place_of("query").text() == "\"\"" {
+            return body.error("query", "`query` is missing; add one, since only fixed-value needs no metric");
+        }
+        let id = PluginId::new(PluginKind::Apm, &check.source);
+        self.mention(Mention {
+            id,
+            place: body.place_of("source"),
+            keys: Keys::new(),
+            places: <_>::default(),
+            feed: None,
+        });
+        let source = profiles.of(PluginKind::Apm, &check.source).traits;
+        let Some(target) = target.filter(|_| source.takes_short_queries) else { return };
+        let written = check.query.trim().to_owned();
+        check.query =
+            identity::long_query(&written, &target.keys).map_err(|why| body.error("query", why)).unwrap_or_default();
+        check.asks_the_target = check.query != written
+            && check.query.starts_with("node_")
+            && source.yields_pool_queries
+            && profiles.of(PluginKind::Target, &target.label).traits.answers_pool_queries
+            && self.nomad_keys(PluginKind::Apm, &check.source) == self.nomad_keys(PluginKind::Target, &target.label);
+    }
+
+    /// How a plugin reaches Nomad.
+    fn nomad_keys(&self, kind: PluginKind, label: &str) -> Keys {
+        let config = self.context.config;
+        let mut keys = config.declared(kind, label).map(|declared| config.keys_of(declared)).unwrap_or_default();
+        keys.retain(|key, _| key.starts_with("nomad_"));
+        keys
+    }
+}
+
+/// None for the default.
+fn window(text: &str) -> Result<Option<Window>, String> {
+    match text {
+        "instant" => Ok(Some(Window::Instant)),
+        "" => Ok(None),
+        _ => duration::parse(text)
+            .map(|length| (!length.is_zero()).then_some(Window::Last(length)))
+            .map_err(|error| format!("{error}, or \"instant\"")),
     }
 }
 
@@ -286,86 +339,4 @@ fn confine(written: &Keys, own: &Keys, block: &Body) {
         let fix = "move the policy to a file, or set `trust_jobs` in the agent's `policy` block";
         block.error(key, format!("a job's policy may scale only that job, and `{key}` names something else; {fix}"));
     }
-}
-
-fn schedule(body: &Body) -> Option<Schedule> {
-    let cron = |key| body.parsed(key, |text| text.parse::<Cron>().map_err(|error| error.to_string()));
-    body.require("start", "a cron expression, such as start = \"0 7 * * 1-5\"");
-    let (start, end, length) = (cron("start"), cron("end"), body.duration("duration"));
-    let zone = body
-        .parsed("timezone", |name| TimeZone::get(name).map_err(|_| "write a name such as \"Europe/Berlin\"".into()));
-    let end = match (end, length) {
-        (Some(end), None) => End::At(end),
-        (None, Some(length)) => End::After(length),
-        _ => {
-            body.error("end", "a schedule needs one of `end` and a `duration` above zero");
-            return None;
-        }
-    };
-    Some(Schedule { start: start?, end, zone: zone.unwrap_or(TimeZone::UTC) })
-}
-
-fn whole_schedule(body: &Body) -> Option<Schedule> {
-    let schedule = schedule(body);
-    body.finish(|_| None);
-    schedule
-}
-
-/// A limit that is left out is the policy's own.
-fn scheduled_limits(name: String, body: &Body, head: &Head) -> Option<ScheduledLimits> {
-    let (min, max, schedule) = (body.count("min"), body.count("max"), schedule(body));
-    body.finish(|_| None);
-    let own = head.bounds?;
-    let (low, high) = (min.unwrap_or(own.min()), max.unwrap_or(own.max()));
-    if !body.has("min") && !body.has("max") {
-        body.error("", "these limits change nothing; add `min` or `max`");
-    } else if low > high {
-        body.error("min", format!("min {low} is above max {high}; set both here"));
-    } else if head.target.is_some() && head.kind == PolicyKind::Horizontal && (low < own.min() || high > own.max()) {
-        body.error("", "Nomad refuses counts outside the scaling block's own min and max; widen those");
-    }
-    Some(ScheduledLimits { name, bounds: Bounds::new(low, high)?, schedule: schedule? })
-}
-
-fn damping(policy: &Body) -> Damping {
-    let limit = |direction, body: Body| {
-        let percentage = |text: &str| {
-            text.parse()
-                .ok()
-                .filter(|share: &f64| *share > 0.0 && share.is_finite())
-                .ok_or("write a number above 0".into())
-        };
-        let (count, percentage, period) =
-            (body.count("count"), body.parsed("percentage", percentage), body.duration("period"));
-        body.finish(|_| None);
-        match (count, percentage, period) {
-            (Some(count), None, Some(period)) => {
-                return Some(RateLimit { direction, amount: Amount::Count(count), period });
-            }
-            (None, Some(share), Some(period)) => {
-                return Some(RateLimit { direction, amount: Amount::Percentage(share), period });
-            }
-            // A value that cannot be read has been reported.
-            (None, None, _) if body.has("count") || body.has("percentage") => {}
-            _ => body.error("", "a rate limit needs a `period`, and one of `count` and `percentage`"),
-        }
-        None
-    };
-    let blocks = [(Direction::Out, "scale_out_limit"), (Direction::In, "scale_in_limit")];
-    Damping {
-        scale_in_stabilization: policy.duration("scale_in_stabilization").unwrap_or_default(),
-        scale_out_stabilization: policy.duration("scale_out_stabilization").unwrap_or_default(),
-        limits: blocks
-            .into_iter()
-            .flat_map(|(direction, key)| policy.blocks(key).into_iter().filter_map(move |body| limit(direction, body)))
-            .collect(),
-    }
-}
-
-fn fallback(body: &Body) -> Option<Fallback> {
-    body.require("after", "how long to wait for data, such as after = \"5m\"");
-    body.require("count", "the count to rise to, such as count = 4");
-    let (after, count) = (body.duration("after").unwrap_or_default(), body.count("count"));
-    body.finish(|_| None);
-    Some(Fallback { after, count: count? })
 }

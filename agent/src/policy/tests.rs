@@ -45,8 +45,17 @@ fn config(flags: Layer) -> Config {
     Config::merge(|_| None, &[Source::new("c.hcl", text, Dialect::Config)], flags, &Report::default())
 }
 
+fn profiles() -> Profiles {
+    let prometheus =
+        (PluginId::new(crate::plugin::PluginKind::Apm, "prom"), crate::plugin::Profile::assumed("prometheus").into());
+    Profiles([prometheus].into())
+}
+
 fn read(name: &str, text: &str) -> (Vec<Spec>, Vec<String>) {
-    let file = files::read(&Source::new(name, text, Dialect::PolicyFile), Context::of(&config(Layer::default())));
+    let file = files::read(
+        &Source::new(name, text, Dialect::PolicyFile),
+        Context::new(&config(Layer::default()), &profiles()),
+    );
     let lines = file.problems.iter().map(|problem| format!("{:?} {problem}", problem.severity));
     file.problems.iter().for_each(|problem| assert!(problem.with_excerpt().contains(name)));
     (file.readings.iter().filter_map(Reading::spec).cloned().collect(), lines.collect())
@@ -66,7 +75,7 @@ fn read_job_with(policy: &str, flags: Layer) -> (Option<Spec>, Vec<crate::syntax
     let text = format!(
         r#"{{"Type": "horizontal", "Min": 1, "Max": 5, "Target": {{"Namespace": "n", "Job": "a/b", "Group": "g"}}, "Policy": {policy}}}"#
     );
-    jobs::read("id", "n/a/b/g", &Source::new("n/a/b/g", &text, Dialect::Job), Context::of(&config(flags)))
+    jobs::read("id", "n/a/b/g", &Source::new("n/a/b/g", &text, Dialect::Job), Context::new(&config(flags), &profiles()))
 }
 
 #[test]
@@ -88,7 +97,7 @@ fn a_jobs_policy_scales_only_that_job() {
 #[test]
 fn a_policy_reads_the_same_however_it_is_written() {
     let (specs, problems) = read("p.hcl", HCL);
-    let Spec { policy, target } = &specs[0];
+    let Spec { policy, target, .. } = &specs[0];
     assert_eq!(
         (problems.len(), target.as_str(), policy.dry_run, policy.cooldown_on_scale_up.as_secs()),
         (0, "aws-asg/work", true, 120)
@@ -117,7 +126,7 @@ fn a_jobs_policy_needs_no_target_and_survives_unknown_keys() {
     let (spec, problems) = read_job(
         r#"{"colldown": "1m", "check": [{"c": [{"query": "avg_cpu", "strategy": [{"target-value": [{"target": 1e6, "l": ["a", 1]}]}]}]}]}"#,
     );
-    let Spec { policy, target } = spec.unwrap();
+    let Spec { policy, target, .. } = spec.unwrap();
     assert_eq!(
         (target.as_str(), policy.checks[0].query.as_str()),
         ("nomad-target/n/a/b/g", "taskgroup_avg_cpu/g/a/b@n")
@@ -132,13 +141,12 @@ fn a_jobs_policy_needs_no_target_and_survives_unknown_keys() {
 
 #[test]
 fn each_mistake_gets_its_line_and_its_fix() {
-    let threshold = |keys: &str| format!("strategy \"threshold\" {{\n{keys}\n}}");
     let strategy = "strategy \"target-value\" { target = 70 }";
     let edits = [
         ("  enabled = true\n", String::new()),
         ("min     = 1", "min = 6".into()),
         ("min     = 1", "min = 0".into()),
-        ("\"target-value\"", "\"forecast\"".into()),
+        ("\"2m\"", "\"0s\"".into()),
         ("  max     = 5\n", "  cooldown = \"1m\"\n".into()),
         ("\"2m\"", "\"2d\"".into()),
         ("cooldown", "coolddown".into()),
@@ -156,8 +164,6 @@ fn each_mistake_gets_its_line_and_its_fix() {
         ("query = \"percentage-allocated_cpu\"", String::new()),
         (strategy, String::new()),
         (strategy, "strategy = { name = \"target-value\" }".into()),
-        (strategy, threshold("upper_bound = 50\ndelta = -1")),
-        (strategy, threshold("lower_bound = 0\ndelta = 1\nwithin_bounds_trigger = 1")),
         (
             "    target \"aws-asg\"",
             "check \"cpu\" {\nstrategy \"fixed-value\" { value = 1 }\n}\ntarget \"aws-asg\"".into(),
@@ -185,7 +191,9 @@ fn only_a_pool_that_can_come_back_goes_to_zero() {
 
 #[test]
 fn a_broken_file_keeps_its_last_good_version_and_harms_no_other() {
-    let (dir, mut flags, mut catalog) = (tempfile::tempdir().unwrap(), Layer::default(), Catalog::default());
+    let dir = tempfile::tempdir().unwrap();
+    let mut flags = Layer::default();
+    let mut catalog = Catalog::default();
     flags
         .set(
             SETTINGS.iter().find(|setting| setting.path() == "policy.dir").unwrap(),
@@ -195,7 +203,7 @@ fn a_broken_file_keeps_its_last_good_version_and_harms_no_other() {
     let config = config(flags);
     let mut maxes_after = |text: String| {
         std::fs::write(dir.path().join("p.hcl"), text).unwrap();
-        catalog.read_files(&config);
+        catalog.read_files(Context::new(&config, &profiles()));
         catalog
             .specs()
             .iter()

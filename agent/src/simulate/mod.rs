@@ -9,6 +9,7 @@ mod world;
 use std::{
     io::IsTerminal,
     path::PathBuf,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -18,10 +19,11 @@ use tidewright_decision::duration;
 use tidewright_sdk::{Error, Result, apm::Range, log::one_line};
 
 use crate::{
-    cli::{self, ConfigPaths, Output},
     config::Inputs,
-    host::{Host, Kind},
-    policy::Context,
+    console::{self, ConfigPaths, Output},
+    host::{Host, Query, grpc::Executables},
+    plugin::PluginKind,
+    policy::{Context, Undeclared},
 };
 
 #[derive(Args)]
@@ -41,10 +43,10 @@ pub struct Options {
     #[arg(long, value_name = "LABEL", default_value = "prometheus")]
     source: String,
     /// The query's start: a time, or how long ago
-    #[arg(long, value_name = "TIME", default_value = "168h", value_parser = cli::time)]
+    #[arg(long, value_name = "TIME", default_value = "168h", value_parser = console::time)]
     from: Timestamp,
     /// The query's end
-    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = cli::time)]
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = console::time)]
     to: Timestamp,
     /// The demand that one node can carry
     #[arg(long, default_value = "100", value_parser = positive)]
@@ -77,16 +79,20 @@ fn positive(text: &str) -> Result<f64, &'static str> {
 }
 
 pub async fn run(inputs: &Inputs, options: &Options, output: Output) -> Result<()> {
-    let (config, _) = cli::load_config(inputs)?;
+    let (config, _) = console::load_config(inputs)?;
+    let host = Host::new(Arc::new(Executables));
+    let profiles = host.describe(config.launches()).await;
     // No APM or target of a policy is called, so none needs to be declared.
-    let context = Context { config: &config, knows_plugins: false };
-    let (specs, host) = (cli::load_policies(&options.paths, context)?, Host::new(config.launches()));
+    let context = Context { config: &config, profiles: &profiles, undeclared: Undeclared::Fine };
+    let specs = console::load_policies(&options.paths, context).await?;
     let load = match (&options.load, &options.query) {
         (Some(file), _) => load::Load::from_file(file, &options.timezone)?,
         (None, query) => {
             let range = Range { from: options.from, to: options.to };
-            let apm = host.process(Kind::Apm, &options.source).await?;
-            let points = apm.query(query.as_deref().unwrap_or_default(), range, &<_>::default()).await?.points;
+            let apm = host.process(PluginKind::Apm, &options.source).await?;
+            let text = query.as_deref().unwrap_or_default();
+            let points =
+                apm.query(Query { text, range, reach: &<_>::default(), spacing: Duration::ZERO }).await?.points;
             if points.is_empty() {
                 return Err(Error::failed("the query gave no points between -from and -to"));
             }
@@ -100,8 +106,10 @@ pub async fn run(inputs: &Inputs, options: &Options, output: Output) -> Result<(
         return Err(Error::failed("-warm-up covers the whole load; shorten it"));
     }
 
-    let (mut outcomes, on_terminal) = (Vec::new(), std::io::stderr().is_terminal());
-    let (mut shown, mut has_shown) = (Instant::now(), false);
+    let mut outcomes = Vec::new();
+    let on_terminal = std::io::stderr().is_terminal();
+    let mut shown = Instant::now();
+    let mut has_shown = false;
     for spec in &specs {
         let progress = |share: f64| {
             if shown.elapsed() > Duration::from_secs(if on_terminal { 1 } else { 5 }) {
@@ -111,7 +119,8 @@ pub async fn run(inputs: &Inputs, options: &Options, output: Output) -> Result<(
                     share * 100.0,
                     if on_terminal { "\x1b[K\r" } else { "\n" }
                 );
-                (shown, has_shown) = (Instant::now(), true);
+                shown = Instant::now();
+                has_shown = true;
             }
         };
         let replayed = replay::replay(&host, context, &spec.policy, &load, options, progress).await;

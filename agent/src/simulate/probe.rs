@@ -14,7 +14,8 @@ use tidewright_sdk::{Error, Point, Result, apm::Series};
 use super::{load::Load, world::World};
 use crate::{
     control::{checks, long_window::LongWindow},
-    host::{Host, Kind, Process},
+    host::{Host, Process},
+    plugin::PluginKind,
     policy::Context,
 };
 
@@ -34,34 +35,42 @@ enum Measure {
 
 pub struct Probe<'a> {
     check: &'a Check,
-    strategy: Arc<Process>,
+    strategy: Arc<dyn Process>,
     measure: Measure,
     interval: Duration,
     /// Whether only the newest point is read, by the source or the strategy.
     newest_only: bool,
     long: LongWindow,
-    /// What a strategy that depends on nothing else has lately found for a value, and counts of serving and retiring.
-    known: Vec<(Option<f64>, [u32; 2], Finding)>,
+    /// What a strategy that depends on nothing else has lately found.
+    known: Vec<Known>,
+}
+
+struct Known {
+    value: Option<f64>,
+    /// Of serving and of retiring nodes.
+    counts: [u32; 2],
+    finding: Finding,
 }
 
 impl<'a> Probe<'a> {
     pub async fn new(host: &Host, context: Context<'_>, check: &'a Check, interval: Duration) -> Result<Self> {
-        let strategy = host.process(Kind::Strategy, &check.strategy.label).await?;
-        let measure = match strategy.name.as_str() {
-            "pass-through" => Measure::Count,
-            _ if check.strategy.keys.get("metric").is_some_and(|metric| metric == "total") => Measure::Total,
+        let strategy = host.process(PluginKind::Strategy, &check.strategy.label).await?;
+        let profile = &strategy.about().profile;
+        let measure = match check.strategy.keys.get("metric") {
+            _ if profile.traits.takes_a_count => Measure::Count,
+            Some(metric) if metric == "total" => Measure::Total,
             _ => Measure::Utilisation,
         };
-        let reads_one = strategy.description.as_ref().is_some_and(|description| description.single_point)
-            && check.aggregate.is_none();
+        let reads_one = profile.says(|description| description.single_point) && check.aggregate.is_none();
+        let source = context.profiles.of(PluginKind::Apm, &check.source);
         let gets_one =
-            context.driver(Kind::Apm, &check.source) == "nomad-apm" && !checks::reads_the_past(check, &strategy);
+            source.says(|description| description.single_point) && !checks::reads_the_past(check, &*strategy);
         let newest_only = reads_one || gets_one || check.window == Window::Instant;
         Ok(Self { check, strategy, measure, interval, newest_only, long: LongWindow::default(), known: Vec::new() })
     }
 
     pub fn is_stateless(&self) -> bool {
-        self.strategy.description.as_ref().is_some_and(|description| description.stateless)
+        self.strategy.about().profile.says(|description| description.stateless)
     }
 
     pub fn forget_window(&mut self) {
@@ -100,27 +109,32 @@ impl<'a> Probe<'a> {
             .first()
             .map_or(0, |first| world.serving.partition_point(|(time, _)| *time <= first.time).saturating_sub(1));
         let series = Series { points, notes: Vec::new() };
-        checks::ask(self.check, &self.strategy, &series, world.capacity(), &world.serving[first_needed..]).await
+        checks::ask(self.check, &*self.strategy, &series, world.capacity(), &world.serving[first_needed..]).await
     }
 
     /// As [`Self::ask`], for a stateless strategy that reads one point.
     async fn recall_or_ask(&mut self, points: Vec<Point>, world: &World, load: &Load, per_node: f64) -> Finding {
         let value = |points: &[Point]| points.last().map(|point| point.value);
         let counts = [world.capacity().serving, world.capacity().retiring];
-        if let Some((.., finding)) = self.known.iter().find(|known| (known.0, known.1) == (value(&points), counts)) {
-            return finding.clone();
+        if let Some(known) = self.known.iter().find(|known| known.value == value(&points) && known.counts == counts) {
+            return known.finding.clone();
         }
-        let (mut requests, mut time) = (vec![points], world.now);
+        let mut requests = vec![points];
+        let mut time = world.now;
         // A window's points cannot be had ahead of time.
         for _ in 1..if self.newest_only { AT_ONCE } else { 1 } {
             time = after(time, self.interval);
             let points = self.points(time, world, load, per_node);
-            requests.extend(checks::usable_points(self.check, &self.strategy, points));
+            requests.extend(checks::usable_points(self.check, &*self.strategy, points));
         }
         requests.dedup_by_key(|points| value(points));
-        let asked = requests.into_iter().map(async |points| (value(&points), counts, self.ask(points, world).await));
+        let asked = requests.into_iter().map(async |points| Known {
+            value: value(&points),
+            counts,
+            finding: self.ask(points, world).await,
+        });
         self.known = join_all(asked).await;
-        self.known[0].2.clone()
+        self.known[0].finding.clone()
     }
 
     pub async fn finding(&mut self, world: &World, load: &Load, per_node: f64) -> Result<Finding> {
@@ -128,11 +142,11 @@ impl<'a> Probe<'a> {
             return Ok(Finding::OffSchedule);
         }
         let points = self.points(world.now, world, load, per_node);
-        let points = match checks::usable_points(self.check, &self.strategy, points) {
+        let points = match checks::usable_points(self.check, &*self.strategy, points) {
             Ok(points) => points,
             Err(why) => return Ok(Finding::NoData(why)),
         };
-        let finding = match &self.strategy.description {
+        let finding = match &self.strategy.about().profile.description {
             Some(description) if description.stateless && description.single_point => {
                 self.recall_or_ask(points, world, load, per_node).await
             }

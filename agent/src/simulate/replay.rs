@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Serialize;
 use tidewright_decision::{
-    Answer, Finding, Memory, Policy, Situation, TargetMemory, decide,
+    Answer, Change, Finding, Policy, PolicyMemory, Situation, TargetMemory, decide,
     duration::{after, between},
     number::round_up,
 };
@@ -42,8 +42,10 @@ pub struct Outcome {
 
 /// The count that the policy's stateless checks settle on for the first demand, from the least that carries it.
 async fn first_count(policy: &Policy, probes: &mut [Probe<'_>], load: &Load, per_node: f64) -> Result<u32> {
-    let (bounds, least) = (policy.bounds_at(load.start()), round_up(load.at(load.start()).0 / per_node));
-    let (world, mut count) = (World::new(load.start(), least), least);
+    let bounds = policy.bounds_at(load.start());
+    let least = round_up(load.at(load.start()).0 / per_node);
+    let world = World::new(load.start(), least);
+    let mut count = least;
     for probe in probes.iter_mut().filter(|probe| probe.is_stateless()) {
         if let Finding::Answered { answer: Answer::Up(wanted), .. } = probe.finding(&world, load, per_node).await? {
             count = count.max(wanted);
@@ -61,7 +63,8 @@ pub async fn replay(
     options: &Options,
     mut progress: impl FnMut(f64),
 ) -> Result<Outcome> {
-    let (policy, length) = (&Policy { dry_run: false, ..policy.clone() }, between(load.start(), load.end()));
+    let policy = &Policy { dry_run: false, ..policy.clone() };
+    let length = between(load.start(), load.end());
     if length.div_duration_f64(policy.interval) > MOST_EVALUATIONS {
         return Err(Error::failed(format!(
             "from {:.0} to {:.0} is over 20 million evaluations; check the load's times",
@@ -79,11 +82,15 @@ pub async fn replay(
         Some(count) => count,
         None => first_count(policy, &mut probes, load, options.capacity).await?,
     };
-    let (mut world, mut totals, scored_from) =
-        (World::new(load.start(), count), Totals::default(), after(load.start(), options.warm_up));
-    let (mut memory, mut target, mut timeline) = (Memory::default(), TargetMemory::default(), Vec::new());
+    let mut world = World::new(load.start(), count);
+    let mut totals = Totals::default();
+    let scored_from = after(load.start(), options.warm_up);
+    let mut memory = PolicyMemory::default();
+    let mut target = TargetMemory::default();
+    let mut timeline = Vec::new();
     while world.now < load.end() {
-        let (now, mut retry_at) = (world.now, None);
+        let now = world.now;
+        let mut retry_at = None;
         if policy.is_on_schedule(now) {
             let mut findings = Vec::new();
             for probe in &mut probes {
@@ -100,7 +107,7 @@ pub async fn replay(
             };
             let decision = decide(&situation, &mut memory);
             retry_at = decision.retry_at;
-            if let Some((_, from, to)) = decision.action() {
+            if let Some(Change { from, to, .. }) = decision.action() {
                 memory.acted(policy, &mut target, from, to, now);
                 world.scale(to, options.boot_delay, options.drain_delay);
                 timeline.extend((now >= scored_from).then_some(Action { time: now, from, to }));
@@ -113,7 +120,8 @@ pub async fn replay(
         world.advance(next, load, options.capacity, &mut totals);
         progress(between(load.start(), next).div_duration_f64(length));
     }
-    let (node_hours, scored) = (totals.node_seconds / 3600.0, between(scored_from, load.end()).as_secs_f64());
+    let node_hours = totals.node_seconds / 3600.0;
+    let scored = between(scored_from, load.end()).as_secs_f64();
     let peak = world
         .serving
         .iter()

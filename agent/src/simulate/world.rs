@@ -56,10 +56,13 @@ impl World {
             self.draining.push_back((after(self.now, drain), fewer));
             return self.serve(capacity.serving - fewer);
         }
-        let (mut missing, mut serving) = (to - capacity.count(), capacity.serving);
+        let mut missing = to - capacity.count();
+        let mut serving = capacity.serving;
         for (_, size) in self.draining.iter_mut().rev() {
             let back = missing.min(*size);
-            (*size, missing, serving) = (*size - back, missing - back, serving + back);
+            *size = *size - back;
+            missing = missing - back;
+            serving = serving + back;
         }
         self.booting.push_back((after(self.now, boot), missing));
         self.serve(serving);
@@ -75,7 +78,8 @@ impl World {
             if self.now >= until {
                 return;
             }
-            let ((demand, changes), capacity) = (load.at(self.now), self.capacity());
+            let (demand, changes) = load.at(self.now);
+            let capacity = self.capacity();
             let next = [&self.booting, &self.draining]
                 .into_iter()
                 .filter_map(|batches| Some(batches.front()?.0))
@@ -90,14 +94,16 @@ impl World {
 
 #[test]
 fn booting_and_draining_nodes_cost_but_do_not_serve() {
-    let (time, minute) = (|second| Timestamp::from_second(second).unwrap(), Duration::from_secs(60));
+    let time = |second| Timestamp::from_second(second).unwrap();
+    let minute = Duration::from_secs(60);
     let load = Load::new(
         [(0, 250.0), (100, 50.0), (999, 50.0)]
             .map(|(second, value)| tidewright_sdk::Point { time: time(second), value })
             .to_vec(),
     )
     .unwrap();
-    let (mut world, mut totals) = (World::new(time(0), 2), Totals::default());
+    let mut world = World::new(time(0), 2);
+    let mut totals = Totals::default();
     for (count, until) in [(3, 100), (1, 130), (2, 200)] {
         world.scale(count, minute, minute);
         world.advance(time(until), &load, 100.0, &mut totals);

@@ -116,6 +116,20 @@ impl<'a> Body<'a> {
         self.parsed(key, parse).filter(|length| !length.is_zero())
     }
 
+    /// `instead` is the duration that a zero stands for.
+    pub fn warn_if_zero(&self, key: &str, instead: &str) {
+        let is_zero = |entry: &Entry| match &entry.node.value {
+            Value::Scalar(text) => entry.key == key && duration::parse(text).is_ok_and(|length| length.is_zero()),
+            _ => false,
+        };
+        if self.entries.iter().any(is_zero) {
+            self.warn(
+                key,
+                format!("`{key}` is zero, which means the default of {instead}; for a short one, write \"1s\""),
+            );
+        }
+    }
+
     pub fn choice<T: Copy>(&self, key: &'static str, choices: &[(&str, T)]) -> Option<T> {
         let words = || choices.iter().map(|(word, _)| format!("{word:?}")).collect::<Vec<_>>().join(" or ");
         let find = |text: &str| match choices.iter().find(|(word, _)| *word == text) {
@@ -221,7 +235,8 @@ impl<'a> Body<'a> {
             let fix = elsewhere(&entry.key)
                 .or_else(guess)
                 .unwrap_or_else(|| format!("remove it; the keys here are {}", asked.join(", ")));
-            let (place, message) = (self.at(&entry.span), format!("unknown key `{}`; {fix}", entry.key));
+            let place = self.at(&entry.span);
+            let message = format!("unknown key `{}`; {fix}", entry.key);
             self.report.add(if self.source.dialect == Dialect::Job {
                 place.warning(message)
             } else {

@@ -3,107 +3,135 @@
 use hcl::eval::{Context, Evaluate, FuncArgs, FuncDef, ParamType};
 use hcl_edit::{
     Ident, Span as _,
-    expr::{BinaryOperator, Expression, ForExpr, FuncCall, ObjectKey, UnaryOperator},
-    structure::{Body, Structure},
+    expr::{BinaryOperator, Expression, ForExpr, FuncCall, Object, ObjectKey, UnaryOperator},
+    structure::{Block, Body, Structure},
     template::{ForDirective, Template},
     visit_mut::{self, VisitMut},
 };
 
-use super::{Dialect, Entry, Fault, Form, Node, Span, Value};
+use super::{Dialect, Entry, Fault, Form, Node, Span, Value, budget::Budget, pieces, plain_number};
 
 /// A value with a `for` may be this long, and have only one, since their cost multiplies.
 const LOOP_LIMIT: usize = 16 << 10;
+/// Of its length times its commas, which bound its turns.
+const LOOP_OUTPUT_LIMIT: usize = 256 << 10;
 
 pub(super) fn parse(text: &str, dialect: Dialect) -> Result<Node, Fault> {
-    let body = hcl_edit::parser::parse_body(text).map_err(|error| {
-        let at = error.location().offset();
-        (at..at, error.message().replace('\n', "; "))
-    })?;
-    Ok(block_body(body, 0..0, &context(dialect)))
+    let context = context(dialect);
+    let budget = Budget::default();
+    let mut entries = Vec::new();
+    for piece in pieces::pieces(text)? {
+        let body = hcl_edit::parser::parse_body(&text[piece.clone()]).map_err(|error| {
+            let at = piece.start + error.location().offset();
+            (at..at, error.message().replace('\n', "; "))
+        })?;
+        entries.extend(Piece { text, start: piece.start, context: &context, budget: &budget }.entries(body)?);
+    }
+    Ok(Node { span: 0..0, value: Value::Object(entries) })
 }
 
 /// A string of a JSON policy file.
 pub(super) fn template(text: &str) -> Result<String, String> {
+    pieces::check_template(text)?;
     let mut template: Template = text
         .parse()
         .map_err(|error: hcl_edit::parser::Error| format!("{}; a literal ${{ is written $${{", error.message()))?;
     let mut guard = Guard::default();
     guard.visit_template_mut(&mut template);
-    guard.check(text.len())?;
+    guard.check(text)?;
     hcl::Template::from(template).evaluate(&context(Dialect::PolicyFile)).map_err(|error| explain(&error))
 }
 
-fn block_body(body: Body, span: Span, context: &Context) -> Node {
-    let entry = |structure| match structure {
-        Structure::Attribute(attribute) => Entry {
-            key: attribute.key.as_str().into(),
-            span: attribute.key.span().unwrap_or_default(),
-            form: Form::Attribute,
-            node: expression(attribute.value, context),
-        },
-        Structure::Block(block) => {
-            let ident = block.ident.span().unwrap_or_default();
-            let span =
-                ident.start..block.labels.last().and_then(|label| label.span()).map_or(ident.end, |label| label.end);
-            let form = Form::Block(block.labels.iter().map(|label| label.as_str().into()).collect());
-            Entry {
-                key: block.ident.as_str().into(),
-                span: span.clone(),
-                form,
-                node: block_body(block.body, span, context),
+/// Turns a part of a text, as the library has parsed it, into our tree.
+struct Piece<'a> {
+    /// The whole text, and where in it the part starts.
+    text: &'a str,
+    start: usize,
+    context: &'a Context<'a>,
+    budget: &'a Budget,
+}
+
+impl Piece<'_> {
+    fn span(&self, within: Option<Span>) -> Span {
+        let within = within.unwrap_or_default();
+        self.start + within.start..self.start + within.end
+    }
+
+    fn entries(&self, body: Body) -> Result<Vec<Entry>, Fault> {
+        let mut entries = Vec::with_capacity(body.len());
+        for structure in body {
+            entries.push(match structure {
+                Structure::Attribute(attribute) => Entry {
+                    key: attribute.key.as_str().into(),
+                    span: self.span(attribute.key.span()),
+                    form: Form::Attribute,
+                    node: self.expression(attribute.value)?,
+                },
+                Structure::Block(block) => self.block(block)?,
+            });
+        }
+        Ok(entries)
+    }
+
+    fn block(&self, block: Block) -> Result<Entry, Fault> {
+        let last_word = block.labels.last().map_or(block.ident.span(), |label| label.span());
+        let span = self.span(block.ident.span()).start..self.span(last_word).end;
+        self.budget.spend(span.len() + 32 * block.labels.len(), &span)?;
+        Ok(Entry {
+            key: block.ident.as_str().into(),
+            form: Form::Block(block.labels.iter().map(|label| label.as_str().into()).collect()),
+            node: Node { span: span.clone(), value: Value::Object(self.entries(block.body)?) },
+            span,
+        })
+    }
+
+    fn expression(&self, expression: Expression) -> Result<Node, Fault> {
+        let span = self.span(expression.span());
+        let value = match expression {
+            Expression::Object(object) => self.object(object, &span)?,
+            mut other => {
+                let mut guard = Guard::default();
+                guard.visit_expr_mut(&mut other);
+                let evaluate =
+                    |()| hcl::Expression::from(other).evaluate(self.context).map_err(|error| explain(&error));
+                match guard.check(self.text.get(span.clone()).unwrap_or_default()).and_then(evaluate) {
+                    Ok(value) => self.settled(value, &span)?,
+                    Err(why) => self.budget.spend(why.len(), &span).map(|()| Value::Invalid(why))?,
+                }
             }
-        }
-    };
-    Node { span, value: Value::Object(body.into_iter().map(entry).collect()) }
-}
+        };
+        Ok(Node { span, value })
+    }
 
-fn expression(expression: Expression, context: &Context) -> Node {
-    let span = expression.span().unwrap_or_default();
-    let value = match expression {
-        Expression::Object(object) => {
-            let entry = |(key, value): (ObjectKey, hcl_edit::expr::ObjectValue)| {
-                let (span, node) = (key.span().unwrap_or_default(), self::expression(value.into_expr(), context));
-                let key = match key {
-                    ObjectKey::Ident(ident) => ident.as_str().into(),
-                    ObjectKey::Expression(key) => match self::expression(key, context).value {
-                        Value::Scalar(key) => key,
-                        _ => return None,
-                    },
-                };
-                Some(Entry { key, span, form: Form::Attribute, node })
+    fn object(&self, object: Object, span: &Span) -> Result<Value, Fault> {
+        self.budget.spend(0, span)?;
+        let mut entries = Vec::with_capacity(object.len());
+        for (key, value) in object {
+            let span = self.span(key.span());
+            let key = match key {
+                ObjectKey::Ident(ident) => ident.as_str().into(),
+                ObjectKey::Expression(key) => match self.expression(key)?.value {
+                    Value::Scalar(key) => key,
+                    _ => return Ok(Value::Invalid("a key must be a name or a string".into())),
+                },
             };
-            object
-                .into_iter()
-                .map(entry)
-                .collect::<Option<_>>()
-                .map_or(Value::Invalid("a key must be a name or a string".into()), Value::Object)
+            entries.push(Entry { key, span, form: Form::Attribute, node: self.expression(value.into_expr())? });
         }
-        mut other => {
-            let mut guard = Guard::default();
-            guard.visit_expr_mut(&mut other);
-            let evaluated = guard
-                .check(span.len())
-                .and_then(|()| hcl::Expression::from(other).evaluate(context).map_err(|error| explain(&error)));
-            evaluated.map_or_else(Value::Invalid, |value| settled(value, &span))
-        }
-    };
-    Node { span, value }
-}
+        Ok(Value::Object(entries))
+    }
 
-fn settled(value: hcl::Value, span: &Span) -> Value {
-    let node = |value| Node { span: span.clone(), value: settled(value, span) };
-    match value {
-        hcl::Value::Null => Value::Null,
-        hcl::Value::Bool(flag) => Value::Scalar(flag.to_string()),
-        hcl::Value::Number(number) => Value::Scalar(super::json::plain_number(&number.to_string())),
-        hcl::Value::String(text) => Value::Scalar(text),
-        hcl::Value::Array(items) => Value::List(items.into_iter().map(node).collect()),
-        hcl::Value::Object(entries) => Value::Object(
-            entries
-                .into_iter()
-                .map(|(key, value)| Entry { key, span: span.clone(), form: Form::Attribute, node: node(value) })
-                .collect(),
-        ),
+    fn settled(&self, value: hcl::Value, span: &Span) -> Result<Value, Fault> {
+        self.budget.spend(value.as_str().map_or(0, str::len), span)?;
+        let node = |value| Ok::<_, Fault>(Node { span: span.clone(), value: self.settled(value, span)? });
+        let entry = |(key, value)| Ok(Entry { key, span: span.clone(), form: Form::Attribute, node: node(value)? });
+        Ok(match value {
+            hcl::Value::Null => Value::Null,
+            hcl::Value::Bool(flag) => Value::Scalar(flag.to_string()),
+            hcl::Value::Number(number) => Value::Scalar(plain_number(&number.to_string())),
+            hcl::Value::String(text) => Value::Scalar(text),
+            hcl::Value::Array(items) => Value::List(items.into_iter().map(node).collect::<Result<_, _>>()?),
+            hcl::Value::Object(entries) => Value::Object(entries.into_iter().map(entry).collect::<Result<_, Fault>>()?),
+        })
     }
 }
 
@@ -167,11 +195,12 @@ struct Guard {
 }
 
 impl Guard {
-    fn check(&self, length: usize) -> Result<(), String> {
+    fn check(&self, text: &str) -> Result<(), String> {
+        let most_turns = || text.matches([',', '\n']).count() + 1;
         match self.loops {
             0 => Ok(()),
-            1 if length <= LOOP_LIMIT => Ok(()),
-            _ => Err("a value may have one `for`, and then be up to 16 KiB long; write the rest out".into()),
+            1 if text.len() <= LOOP_LIMIT && text.len() * most_turns() <= LOOP_OUTPUT_LIMIT => Ok(()),
+            _ => Err("a value may have one `for`, and then be up to 16 KiB long, or less if it has many items; write the rest out".into()),
         }
     }
 }
@@ -250,7 +279,11 @@ mod tests {
             assert_eq!(value_of(expression), Err("this divides by zero or overflows".into()), "{expression}");
         }
         assert!(value_of("[for a in [1] : [for b in [1] : b]]").unwrap_err().contains("one `for`"));
-        assert!(value_of(&"[".repeat(100_000)).unwrap_err().contains("depth"));
+        assert!(value_of(&"[".repeat(10_000)).unwrap_err().contains("depth"));
+        assert!(value_of(&format!("[{}]", "1,".repeat(2_000_000))).unwrap_err().contains("too many parts"));
+        assert!(value_of(&format!("[for a in [{0}] : [{0}]]", "1,".repeat(2000))).unwrap_err().contains("one `for`"));
+        let lines: String = (0..400_000).map(|n| format!("a{n}=1\n")).collect();
+        assert!(parse(&lines, Dialect::PolicyFile).unwrap_err().1.contains("too many values"));
         assert!(value_of(&format!("1{}", " + 1".repeat(100_000))).is_err());
     }
 }

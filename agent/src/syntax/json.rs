@@ -3,7 +3,7 @@
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{DEPTH_LIMIT, Dialect, Entry, Fault, Form, Node, Value};
+use super::{DEPTH_LIMIT, Dialect, Entry, Fault, Form, Node, Value, budget::Budget, plain_number};
 
 pub(super) fn parse(text: &str, dialect: Dialect) -> Result<Node, Fault> {
     let root = serde_json::from_str(text).map_err(|error| {
@@ -11,18 +11,26 @@ pub(super) fn parse(text: &str, dialect: Dialect) -> Result<Node, Fault> {
         let at = line_start + error.column().saturating_sub(1);
         (at..at, format!("this is not JSON: {error}"))
     })?;
-    node(text, root, dialect, 0)
-}
-
-/// `70.0` is `70`, and `1e6` is `1000000`. Whole numbers keep every digit.
-pub(super) fn plain_number(text: &str) -> String {
-    match text.parse::<f64>() {
-        Ok(number) if text.contains(['.', 'e', 'E']) => number.to_string(),
-        _ => text.into(),
+    let budget = Budget::default();
+    // Before any list is collected.
+    for at in separators(text) {
+        budget.spend(0, &(at..at))?;
     }
+    node(text, root, dialect, &budget, 0)
 }
 
-fn node(text: &str, raw: &RawValue, dialect: Dialect, depth: usize) -> Result<Node, Fault> {
+/// The positions of the commas and opening brackets outside strings: about one for each value.
+fn separators(text: &str) -> impl Iterator<Item = usize> {
+    let mut is_quoted = false;
+    let mut is_escaped = false;
+    text.bytes().enumerate().filter_map(move |(at, byte)| {
+        is_quoted ^= byte == b'"' && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+        (!is_quoted && matches!(byte, b',' | b'[' | b'{')).then_some(at)
+    })
+}
+
+fn node(text: &str, raw: &RawValue, dialect: Dialect, budget: &Budget, depth: usize) -> Result<Node, Fault> {
     let part = raw.get();
     // A raw value is a slice of the text.
     let start = part.as_ptr().addr() - text.as_ptr().addr();
@@ -31,7 +39,7 @@ fn node(text: &str, raw: &RawValue, dialect: Dialect, depth: usize) -> Result<No
     if depth > DEPTH_LIMIT {
         return Err((span, format!("this is nested more than {DEPTH_LIMIT} deep")));
     }
-    let child = |raw| node(text, raw, dialect, depth + 1);
+    let child = |raw| node(text, raw, dialect, budget, depth + 1);
     let value = match part.as_bytes().first() {
         Some(b'{') => {
             let Pairs(pairs) = serde_json::from_str(part).map_err(fault)?;
@@ -58,7 +66,9 @@ fn node(text: &str, raw: &RawValue, dialect: Dialect, depth: usize) -> Result<No
         ),
         Some(b'"') => match serde_json::from_str::<String>(part).map_err(fault)? {
             text if dialect == Dialect::PolicyFile && (text.contains("${") || text.contains("%{")) => {
-                super::hcl::template(&text).map_or_else(Value::Invalid, Value::Scalar)
+                let filled = super::hcl::template(&text);
+                budget.spend(filled.as_ref().map_or(0, String::len), &span)?;
+                filled.map_or_else(Value::Invalid, Value::Scalar)
             }
             text => Value::Scalar(text),
         },

@@ -1,8 +1,10 @@
 //! HCL, its JSON form and a job's policy as one tree that remembers where each part came from.
 
 mod body;
+mod budget;
 mod hcl;
 mod json;
+mod pieces;
 mod problem;
 
 use std::{
@@ -123,4 +125,12 @@ pub fn files_at(path: &Path) -> Result<Vec<PathBuf>, Problem> {
     files.retain(|file| is_readable_kind(file) && !is_litter(file) && !file.is_dir());
     files.sort();
     Ok(files)
+}
+
+/// `70.0` is `70`, and `1e6` is `1000000`. Whole numbers keep every digit.
+fn plain_number(text: &str) -> String {
+    match text.parse::<f64>() {
+        Ok(number) if text.contains(['.', 'e', 'E']) => number.to_string(),
+        _ => text.into(),
+    }
 }

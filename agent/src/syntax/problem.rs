@@ -1,12 +1,15 @@
 //! What is wrong with a file, and where: as one line for logs, or with an excerpt for people.
 
-use std::{cell::RefCell, fmt, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    fmt,
+    sync::Arc,
+};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
-use tidewright_sdk::log::{one_line, scrub};
+use tidewright_sdk::{Secrets, log::one_line};
 
 use super::{Dialect, Source, Span};
-use crate::secrets::names_a_secret;
 
 /// A file may not produce more, so that a wrong file of any size is refused quickly.
 const MOST_PROBLEMS: usize = 200;
@@ -54,14 +57,15 @@ impl Place {
 
     /// The first line of the span, and the span within it. Values that may be secret are starred out.
     fn excerpt(&self) -> (String, Span) {
-        let (text, start) = (&self.source.text, self.start());
+        let text = &self.source.text;
+        let start = self.start();
         let from = text[..start].rfind('\n').map_or(0, |at| at + 1);
         let line = text[from..].lines().next().unwrap_or_default();
         let span = start - from..line.floor_char_boundary(self.span.end.max(start) - from).max(start - from);
         let value =
             line.find('=').into_iter().chain(line.find("\":").map(|at| at + 1)).min().map_or(line.len(), |at| at + 1);
         let is_about_the_value = span.start >= value && !span.is_empty();
-        let hide_all = names_a_secret(line) || line.contains('@');
+        let hide_all = Secrets::sounds_secret(line) || line.contains('@');
         let hide_the_rest = self.source.dialect == Dialect::Config;
         let hidden =
             |at: usize| at >= value && (hide_all || (hide_the_rest && !(is_about_the_value && span.contains(&at))));
@@ -87,7 +91,7 @@ impl Problem {
 
     pub fn with_excerpt(&self) -> String {
         let level = if self.is_error() { Level::ERROR } else { Level::WARNING };
-        let mut group = Group::with_title(level.primary_title(scrub(one_line(&self.message))));
+        let mut group = Group::with_title(level.primary_title(one_line(&self.message)));
         if let Some(place) = &self.place {
             let (line, span) = place.excerpt();
             let snippet = Snippet::source(line).line_start(place.line()).path(one_line(&place.source.name));
@@ -113,13 +117,17 @@ impl fmt::Display for Problem {
 
 /// Collects problems while reading goes on, so that all are reported at once.
 #[derive(Default)]
-pub struct Report(RefCell<(Vec<Problem>, usize)>);
+pub struct Report {
+    problems: RefCell<Vec<Problem>>,
+    /// Also those that were too many to keep.
+    errors: Cell<usize>,
+}
 
 impl Report {
     pub fn add(&self, problem: Problem) {
-        let (problems, errors) = &mut *self.0.borrow_mut();
-        *errors += usize::from(problem.is_error());
-        if problems.len() < MOST_PROBLEMS || (problem.is_error() && *errors <= MOST_PROBLEMS) {
+        self.errors.set(self.errors() + usize::from(problem.is_error()));
+        let mut problems = self.problems.borrow_mut();
+        if problems.len() < MOST_PROBLEMS || (problem.is_error() && self.errors() <= MOST_PROBLEMS) {
             problems.push(problem);
         }
     }
@@ -130,11 +138,11 @@ impl Report {
     }
 
     pub fn errors(&self) -> usize {
-        self.0.borrow().1
+        self.errors.get()
     }
 
     pub fn into_problems(self) -> Vec<Problem> {
-        let (mut problems, _) = self.0.into_inner();
+        let mut problems = self.problems.into_inner();
         problems
             .sort_by_key(|problem| problem.place.as_ref().map(|place| (place.source.name.clone(), place.span.start)));
         problems

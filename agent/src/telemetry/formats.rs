@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt::Write};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Gauge, INTERVAL, QUANTILE_SAMPLES, Series, Telemetry, current_interval};
+use super::{Gauge, INTERVAL, Series, Telemetry, current_interval};
 use crate::shared::Locked;
 
 #[derive(Serialize)]
@@ -56,11 +56,13 @@ impl Telemetry {
     }
 
     pub fn json(&self, gauges: &[Gauge]) -> String {
-        let (all, interval) = (self.series.locked(), (i64::from(current_interval()) - 1).max(self.started));
+        let all = self.series.locked();
+        let interval = (i64::from(current_interval()) - 1).max(self.started);
         let spreads = |timers: bool| {
             let spreads = all.values().filter(|series| series.is_timer == timers).filter_map(|series| {
                 let tally = series.tallies.iter().find(|tally| i64::from(tally.interval) == interval)?;
-                let (count, mean) = (tally.count as f32, tally.sum / tally.count as f32);
+                let count = tally.count as f32;
+                let mean = tally.sum / tally.count as f32;
                 let stddev = ((tally.squares - count * mean * mean).max(0.0) / (count - 1.0).max(1.0)).sqrt();
                 let figures = Spread {
                     count: tally.count,
@@ -121,25 +123,20 @@ impl Telemetry {
         let is_fresh = |series: &Series| {
             let idle =
                 i64::from(current_interval().saturating_sub(series.tallies[0].interval).saturating_sub(1)) * INTERVAL;
-            self.retention.is_zero() || idle as u64 <= self.retention.as_secs()
+            let retention = self.settings.prometheus_retention_time;
+            retention.is_zero() || idle as u64 <= retention.as_secs()
         };
         for series in self.series.locked().values().filter(|series| is_fresh(series)) {
-            let (name, labels) = (self.full_name(series.name, false), self.labels_of(series));
+            let name = self.full_name(series.name, false);
+            let labels = self.labels_of(series);
             if !series.is_timer {
                 add(&name, "counter", "", &labels, series.sum);
                 continue;
             }
-            let mut latest = series.latest[..(series.count as usize).min(QUANTILE_SAMPLES)].to_vec();
-            latest.sort_by(f32::total_cmp);
-            for (quantile, percent) in [("0.5", 50), ("0.9", 90), ("0.99", 99)] {
-                let value = latest[(latest.len() * percent).div_ceil(100) - 1];
-                add(
-                    &name,
-                    "summary",
-                    "",
-                    &[labels.as_slice(), &[("quantile", quantile)]].concat(),
-                    (f64::from(value) * 1000.0).round() / 1000.0,
-                );
+            let values = series.quantiles.iter().flat_map(|quantiles| quantiles.of([0.5, 0.9, 0.99]));
+            for (quantile, value) in ["0.5", "0.9", "0.99"].into_iter().zip(values) {
+                let labels = [labels.as_slice(), &[("quantile", quantile)]].concat();
+                add(&name, "summary", "", &labels, (value * 1000.0).round() / 1000.0);
             }
             add(&name, "summary", "_sum", &labels, series.sum);
             add(&name, "summary", "_count", &labels, series.count as f64);
@@ -150,8 +147,9 @@ impl Telemetry {
 
 #[test]
 fn names_match_nomad_autoscaler_and_labels_stay_text() {
+    let settings = crate::config::Telemetry { prometheus_metrics: true, ..<_>::default() };
     let telemetry =
-        Telemetry { gauge_host: "web-1.".into(), started: current_interval().into(), ..Telemetry::default() };
+        Telemetry { settings, gauge_host: "web-1.".into(), started: current_interval().into(), ..Telemetry::default() };
     telemetry.count("scale.invoke.success_count", &[("policy_id", "a\"}\nb")]);
     telemetry.time("scale.evaluate_ms", &[], std::time::Duration::from_millis(250));
     let gauges = [Gauge { name: "policy.total_num", labels: vec![], value: 2.0 }];

@@ -1,7 +1,10 @@
 //! Counters and timers under nomad-autoscaler's names, plus our own, which start with `tidewright.`.
+//!
+//! It is not built on the `metrics` crate, for the reasons in `docs/performance.md`.
 
 mod formats;
 mod push;
+mod quantiles;
 
 use std::{
     collections::BTreeMap,
@@ -12,13 +15,13 @@ use std::{
 
 use jiff::Timestamp;
 use push::Sink;
+use quantiles::Quantiles;
 use tidewright_decision::Policy;
 
-use crate::{config::Config, shared::Locked};
+use crate::{config, shared::Locked};
 
 /// The JSON format reports the last finished interval of this many seconds.
 const INTERVAL: i64 = 10;
-const QUANTILE_SAMPLES: usize = 8;
 const LATENESS: &str = "tidewright.evaluation.late_ms";
 
 type Labels<'a> = &'a [(&'static str, &'a str)];
@@ -48,7 +51,8 @@ struct Series {
     sum: f64,
     /// The current interval and the one before it in which something happened.
     tallies: [Tally; 2],
-    latest: [f32; QUANTILE_SAMPLES],
+    /// For a timer, if Prometheus may ask.
+    quantiles: Option<Box<Quantiles>>,
 }
 
 #[derive(Default)]
@@ -60,8 +64,7 @@ pub struct Telemetry {
     /// What stands between the prefix and a gauge's name.
     gauge_host: String,
     host_label: Option<String>,
-    retention: Duration,
-    period: Duration,
+    settings: config::Telemetry,
     started: i64,
 }
 
@@ -74,21 +77,15 @@ fn current_interval() -> u32 {
 }
 
 impl Telemetry {
-    pub fn new(config: &Config) -> Self {
-        let host_label = config.flag("telemetry.enable_hostname_label").then(hostname);
-        let gauge_host = if config.flag("telemetry.disable_hostname") || host_label.is_some() {
-            String::new()
-        } else {
-            hostname() + "."
-        };
-        let (retention, period) =
-            (config.span("telemetry.prometheus_retention_time"), config.span("telemetry.collection_interval"));
+    pub fn new(settings: &config::Telemetry) -> Self {
+        let host_label = settings.enable_hostname_label.then(hostname);
+        let gauge_host =
+            if settings.disable_hostname || host_label.is_some() { String::new() } else { hostname() + "." };
         Self {
-            sinks: Sink::all(config),
+            sinks: Sink::all(settings),
             gauge_host,
             host_label,
-            retention,
-            period,
+            settings: settings.clone(),
             started: current_interval().into(),
             ..Self::default()
         }
@@ -146,12 +143,15 @@ impl Telemetry {
                 count: 0,
                 sum: 0.0,
                 tallies: <_>::default(),
-                latest: <_>::default(),
+                quantiles: (is_timer && self.settings.prometheus_metrics).then(Box::default),
             })
         });
-        series.latest[series.count as usize % QUANTILE_SAMPLES] = value;
-        (series.count, series.sum) = (series.count + 1, series.sum + f64::from(value));
+        series.count = series.count + 1;
+        series.sum = series.sum + f64::from(value);
         let interval = current_interval();
+        if let Some(quantiles) = &mut series.quantiles {
+            quantiles.add(value.into(), i64::from(interval) * INTERVAL);
+        }
         if series.tallies[0].interval != interval {
             series.tallies = [Tally { interval, min: value, max: value, ..Tally::default() }, series.tallies[0]];
         }
@@ -195,10 +195,10 @@ impl Telemetry {
     }
 
     /// Sends the gauges to the sinks, if there are any.
-    pub async fn keep_pushing(&self, gauges: impl Fn() -> Vec<Gauge>) {
+    pub async fn keep_pushing(&self, gauges: impl AsyncFn() -> Vec<Gauge>) {
         while !self.sinks.is_empty() {
-            tokio::time::sleep(self.period.max(Duration::from_millis(100))).await;
-            for gauge in gauges() {
+            tokio::time::sleep(self.settings.collection_interval.max(Duration::from_millis(100))).await;
+            for gauge in gauges().await {
                 self.push(
                     gauge.name,
                     true,

@@ -8,7 +8,7 @@ use tokio::{
     sync::mpsc,
 };
 
-use crate::config::Config;
+use crate::config;
 
 const QUEUE: usize = 8192;
 /// Fits one Ethernet frame.
@@ -27,18 +27,18 @@ enum Link {
 }
 
 impl Sink {
-    pub fn all(config: &Config) -> Vec<Self> {
-        let sink = |key: &str, streamed, tags| {
-            let (address, (lines, queue)) =
-                (config.text(&format!("telemetry.{key}_address"))?.to_string(), mpsc::channel(QUEUE));
-            tokio::spawn(deliver(address, streamed, queue));
+    pub fn all(settings: &config::Telemetry) -> Vec<Self> {
+        let sink = |address: &Option<String>, streamed, tags| {
+            let (lines, queue) = mpsc::channel(QUEUE);
+            tokio::spawn(deliver(address.clone()?, streamed, queue));
             Some(Self { lines, tags })
         };
-        let tags = config.list("telemetry.dogstatsd_tags").to_vec();
-        [sink("statsd", false, None), sink("statsite", true, None), sink("dogstatsd", false, Some(tags))]
-            .into_iter()
-            .flatten()
-            .collect()
+        let sinks = [
+            sink(&settings.statsd_address, false, None),
+            sink(&settings.statsite_address, true, None),
+            sink(&settings.dogstatsd_address, false, Some(settings.dogstatsd_tags.clone())),
+        ];
+        sinks.into_iter().flatten().collect()
     }
 
     pub fn has_tags(&self) -> bool {
@@ -80,7 +80,8 @@ async fn deliver(address: String, streamed: bool, mut queue: mpsc::Receiver<Stri
     let mut warned = false;
     loop {
         let sending = async {
-            let (mut link, mut held) = (connect(&address, streamed).await?, None);
+            let mut link = connect(&address, streamed).await?;
+            let mut held = None;
             while let Some(mut packet) = if held.is_some() { held.take() } else { queue.recv().await } {
                 while held.is_none()
                     && let Ok(line) = queue.try_recv()

@@ -5,30 +5,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::{
-    Answer, Bounds, CheckReport, Decision, Direction, Finding, Kind, Memory, OnError, Outcome, Pause, Policy, Reason,
-    TargetMemory, Vote,
+    Answer, Bounds, Capacity, CheckReport, Decision, Direction, Finding, OnError, Outcome, Pause, Policy, PolicyKind,
+    PolicyMemory, Reason, TargetMemory, Vote,
     duration::{after, between},
     vote,
 };
 
 /// How long starting capacity holds scale-in.
 const STARTING_GRACE: Duration = Duration::from_secs(15 * 60);
-
-/// What a ready target has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Capacity {
-    pub serving: u32,
-    pub starting: u32,
-    pub leaving: u32,
-    /// The part of `leaving` that is our own unfinished retirements.
-    pub retiring: u32,
-}
-
-impl Capacity {
-    pub fn count(&self) -> u32 {
-        self.serving.saturating_add(self.starting)
-    }
-}
 
 /// Everything that a decision depends on, apart from the policy's memory.
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +29,7 @@ pub struct Situation<'a> {
 }
 
 /// Picks the next count, and notes in `memory` what later decisions need. It reads no clock and does no I/O.
-pub fn decide(situation: &Situation, memory: &mut Memory) -> Decision {
+pub fn decide(situation: &Situation, memory: &mut PolicyMemory) -> Decision {
     let Situation { policy, now, capacity, findings, .. } = *situation;
     let count = capacity.count();
     let votes: Vec<Vote> = findings.iter().map(|finding| finding.vote(&capacity)).collect();
@@ -79,7 +63,7 @@ pub fn decide(situation: &Situation, memory: &mut Memory) -> Decision {
     draft.finish(&votes)
 }
 
-fn remember(situation: &Situation, votes: &[Vote], memory: &mut Memory) {
+fn remember(situation: &Situation, votes: &[Vote], memory: &mut PolicyMemory) {
     let Situation { now, capacity, .. } = *situation;
     let blind =
         votes.contains(&Vote::NoData) && votes.iter().all(|vote| matches!(vote, Vote::NoData | Vote::OffSchedule));
@@ -170,7 +154,7 @@ impl Draft<'_> {
                 Reason::RetiringCounted { check, wants: *wants, retiring }
             }
             _ if votes.iter().any(|vote| matches!(vote, Vote::Count(_))) => {
-                let unit = if self.situation.policy.kind == Kind::Cluster { "node" } else { "allocation" };
+                let unit = if self.situation.policy.kind == PolicyKind::Cluster { "node" } else { "allocation" };
                 Reason::OtherCheckHolds { check, count: self.count, unit, why }
             }
             _ => Reason::Steady { check, why },
@@ -179,7 +163,9 @@ impl Draft<'_> {
 
     /// A policy's own limits stop its votes. They never push the other way: that is for the shared limits.
     fn apply_own_limits(&mut self) {
-        let (min, max, wants) = (self.decision.min, self.decision.max, self.wanted);
+        let min = self.decision.min;
+        let max = self.decision.max;
+        let wants = self.wanted;
         match self.direction() {
             Some(Direction::Out) if wants > max => self.want(max.max(self.count), Reason::CappedByMax { max, wants }),
             Some(Direction::In) if wants < min => self.want(min.min(self.count), Reason::CappedByMin { min, wants }),
@@ -187,7 +173,7 @@ impl Draft<'_> {
         }
     }
 
-    fn cool_down(&mut self, memory: &Memory) {
+    fn cool_down(&mut self, memory: &PolicyMemory) {
         let Situation { policy, target, now, .. } = self.situation;
         let Some(direction) = self.direction() else { return };
         let Some(until) = memory.cooldown_end(policy, target, direction).filter(|until| now < until) else { return };
@@ -214,7 +200,7 @@ impl Draft<'_> {
         }
     }
 
-    fn fall_back(&mut self, memory: &Memory) {
+    fn fall_back(&mut self, memory: &PolicyMemory) {
         let Some((fallback, since)) = self.situation.policy.fallback.zip(memory.no_data_since) else { return };
         let count = fallback.count.min(self.decision.max);
         if between(since, self.situation.now) >= fallback.after && count > self.wanted {
@@ -223,7 +209,9 @@ impl Draft<'_> {
     }
 
     fn enforce_limits(&mut self) {
-        let (min, max, count) = (self.situation.shared_bounds.min(), self.situation.shared_bounds.max(), self.count);
+        let min = self.situation.shared_bounds.min();
+        let max = self.situation.shared_bounds.max();
+        let count = self.count;
         if self.wanted < min {
             self.want(min, Reason::BelowMin { min, count });
         } else if self.wanted > max {
@@ -232,7 +220,7 @@ impl Draft<'_> {
     }
 
     /// A lower `answer` means that many *serving*. A rate limit, which comes after it, is about the count.
-    fn spare_starting(&mut self, memory: &Memory, answer: u32) {
+    fn spare_starting(&mut self, memory: &PolicyMemory, answer: u32) {
         let (Some(Direction::In), Some((starting, since))) = (self.direction(), memory.starting) else { return };
         let until = after(since, STARTING_GRACE);
         if self.situation.now < until {
@@ -245,7 +233,7 @@ impl Draft<'_> {
         }
     }
 
-    fn back_off(&mut self, memory: &Memory) {
+    fn back_off(&mut self, memory: &PolicyMemory) {
         if let Some(failure) = &memory.failure
             && self.direction() == Some(failure.direction)
             && self.situation.now < failure.until
@@ -266,7 +254,7 @@ impl Draft<'_> {
             if self.direction() == Some(pause.direction) {
                 self.hold(reason);
             } else {
-                self.decision.add(&reason);
+                self.decision.reasons.add(reason);
             }
         }
     }
@@ -275,21 +263,23 @@ impl Draft<'_> {
         let Situation { policy, now, capacity, findings, .. } = *self.situation;
         // A limit or the fallback may have overruled a hold.
         let direction = self.direction();
-        for reason in &self.steps {
+        for reason in std::mem::take(&mut self.steps) {
             match reason {
-                _ if direction.is_none_or(|taken| !reason.rules_out(taken)) => self.decision.lead_with(reason),
+                _ if direction.is_none_or(|taken| !reason.rules_out(taken)) => self.decision.reasons.lead_with(reason),
                 Reason::NoData { check, why } | Reason::CheckFailed { check, why } => {
-                    self.decision.add(&Reason::Warning { text: format!("{check} has no data: {why}") })
+                    self.decision.reasons.add(Reason::MovedWithoutData { check, why })
                 }
                 _ => {}
             }
         }
         if let Some(limits) = policy.scheduled_at(now) {
-            let (name, min, max) = (limits.name.clone(), limits.bounds.min(), limits.bounds.max());
-            self.decision.add(&Reason::ScheduledLimits { name, min, max });
+            let name = limits.name.clone();
+            let min = limits.bounds.min();
+            let max = limits.bounds.max();
+            self.decision.reasons.add(Reason::ScheduledLimits { name, min, max });
         }
         if policy.dry_run && self.direction().is_some() {
-            self.decision.add(&Reason::DryRun);
+            self.decision.reasons.add(Reason::DryRun);
         }
         let report = |(index, (finding, vote)): (usize, (&Finding, &Vote))| {
             let (name, why) = self.name_and_why(index);

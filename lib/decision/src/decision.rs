@@ -3,31 +3,12 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Policy, Reason, Vote};
+use crate::{Direction, Policy, Reason, Reasons, Vote};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
-pub enum Direction {
-    Out,
-    In,
-}
-
-impl Direction {
-    /// The way from one count to another.
-    pub fn between(from: u32, to: u32) -> Option<Self> {
-        (from != to).then_some(if to > from { Self::Out } else { Self::In })
-    }
-
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Out => "out",
-            Self::In => "in",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     ScaleOut,
     ScaleIn,
@@ -35,21 +16,21 @@ pub enum Outcome {
     Error,
 }
 
-impl Outcome {
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::ScaleOut => "scale_out",
-            Self::ScaleIn => "scale_in",
-            Self::Hold => "hold",
-            Self::Error => "error",
-        }
-    }
+/// A move from one count to another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Change {
+    pub direction: Direction,
+    pub from: u32,
+    pub to: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 pub struct CheckReport {
     pub name: String,
     pub value: Option<f64>,
+    /// The count that it asks for, or `hold`, `no_data` or `off_schedule`.
+    #[cfg_attr(feature = "schema", schema(schema_with = crate::vote::schema))]
     pub vote: Vote,
     /// The strategy's `target` key, if it has a numeric one.
     pub target: Option<f64>,
@@ -59,7 +40,9 @@ pub struct CheckReport {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 pub struct Decision {
+    #[cfg_attr(feature = "schema", schema(value_type = String, format = DateTime))]
     pub at: Timestamp,
     pub outcome: Outcome,
     /// Serving plus starting; none when the target gave no count.
@@ -73,10 +56,9 @@ pub struct Decision {
     /// Whether the action is only reported.
     pub dry_run: bool,
     pub deciding_check: Option<String>,
-    /// Sentences. The first has the last word on the outcome.
-    pub reasons: Vec<String>,
-    /// A stable name for each of `reasons`.
-    pub reason_codes: Vec<String>,
+    #[serde(flatten)]
+    #[cfg_attr(feature = "schema", schema(value_type = crate::reasons::Recorded, inline))]
+    pub reasons: Reasons,
     pub checks: Vec<CheckReport>,
     /// When a cooldown that held this decision ends.
     #[serde(skip)]
@@ -98,43 +80,36 @@ impl Decision {
             max: bounds.max(),
             dry_run: policy.dry_run,
             deciding_check: None,
-            reasons: Vec::new(),
-            reason_codes: Vec::new(),
+            reasons: Reasons::default(),
             checks: Vec::new(),
             retry_at: None,
         }
     }
 
     /// The decision of an evaluation that had no count to work from.
-    pub fn without_count(policy: &Policy, at: Timestamp, reason: &Reason) -> Self {
+    pub fn without_count(policy: &Policy, at: Timestamp, reason: Reason) -> Self {
         let mut decision = Self::empty(policy, at);
         decision.overrule(reason);
         decision
     }
 
-    /// The change that this decision asks for: direction, from, to.
-    pub fn action(&self) -> Option<(Direction, u32, u32)> {
+    /// The change that this decision asks for.
+    pub fn action(&self) -> Option<Change> {
         let (from, to) = self.count.zip(self.desired)?;
-        Some((Direction::between(from, to)?, from, to))
-    }
-
-    /// Adds a reason in front of the others.
-    pub fn lead_with(&mut self, reason: &Reason) {
-        self.reasons.insert(0, reason.to_string());
-        self.reason_codes.insert(0, reason.code().into());
-    }
-
-    /// Adds a reason behind the others.
-    pub fn add(&mut self, reason: &Reason) {
-        self.reasons.push(reason.to_string());
-        self.reason_codes.push(reason.code().into());
+        Some(Change { direction: Direction::between(from, to)?, from, to })
     }
 
     /// Cancels the action, because the target declined it, failed or could not be asked.
-    pub fn overrule(&mut self, reason: &Reason) {
+    pub fn overrule(&mut self, reason: Reason) {
         self.outcome = if reason.is_error() { Outcome::Error } else { Outcome::Hold };
         self.desired = self.count;
-        self.lead_with(reason);
+        self.reasons.lead_with(reason);
+    }
+
+    /// Shortens the action to what the target did.
+    pub fn cut_short(&mut self, reached: u32, why: String) {
+        let wanted = self.desired.replace(reached).unwrap_or(reached);
+        self.reasons.lead_with(Reason::PartlyDone { reached, wanted, why });
     }
 
     /// Whether the two say the same, apart from times and metric values.
@@ -143,15 +118,20 @@ impl Decision {
         // Two actions are two events, however alike.
         (self.action().is_none() || self.dry_run)
             && gist(self) == gist(other)
-            && self.reason_codes == other.reason_codes
+            && self.reasons.codes().eq(other.reasons.codes())
             && self.deciding_check == other.deciding_check
+    }
+
+    /// One line about the policy of this name.
+    pub fn summary(&self, policy: &str) -> String {
+        format!("{policy}: {}. {}", self.headline(), self.reasons)
     }
 
     /// Such as `holding at 2` or `scaling out from 2 to 4`.
     pub fn headline(&self) -> String {
         let verb = if self.dry_run { "would scale" } else { "scaling" };
         match (self.action(), self.count, self.outcome) {
-            (Some((direction, from, to)), ..) => format!("{verb} {} from {from} to {to}", direction.word()),
+            (Some(Change { direction, from, to }), ..) => format!("{verb} {direction} from {from} to {to}"),
             (None, Some(count), Outcome::Error) => format!("failing at {count}"),
             (None, Some(count), _) => format!("holding at {count}"),
             (None, None, Outcome::Error) => "failing".into(),

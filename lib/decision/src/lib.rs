@@ -2,22 +2,30 @@
 //!
 //! Nothing here does I/O or reads a clock, so the agent, `plan` and `simulate` all run the same rules.
 
+mod capacity;
 mod damping;
 mod decide;
 mod decision;
+mod direction;
 pub mod duration;
 mod memory;
 pub mod number;
 mod policy;
 mod reason;
+mod reasons;
 mod schedule;
 mod vote;
 
+pub use capacity::Capacity;
 pub use damping::{Amount, Damping, RateLimit};
-pub use decide::{Capacity, Situation, decide};
-pub use decision::{CheckReport, Decision, Direction, Outcome};
-pub use memory::{Cooldowns, Memory, Pause, TargetMemory};
-pub use policy::{Aggregate, Bounds, Check, Fallback, Keys, Kind, OnError, PluginUse, Policy, ScheduledLimits, Window};
+pub use decide::{Situation, decide};
+pub use decision::{Change, CheckReport, Decision, Outcome};
+pub use direction::Direction;
+pub use memory::{Cooldowns, Pause, PolicyMemory, TargetMemory};
+pub use policy::{
+    Aggregate, Bounds, Check, Fallback, Keys, OnError, PluginUse, Policy, PolicyKind, ScheduledLimits, Window,
+};
 pub use reason::Reason;
+pub use reasons::Reasons;
 pub use schedule::{Cron, End, Schedule};
 pub use vote::{Answer, Finding, Vote};

@@ -9,10 +9,12 @@ use crate::{Direction, Policy, damping::Recent, duration::after};
 
 /// An operator's hold on scaling. Stored, and shared with standbys.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 pub struct Pause {
     /// None for every policy.
     pub policy: Option<String>,
     pub direction: Direction,
+    #[cfg_attr(feature = "schema", schema(value_type = Option<String>, format = DateTime, required))]
     pub until: Option<Timestamp>,
 }
 
@@ -39,7 +41,7 @@ pub(crate) struct Failure {
 
 /// One policy's memory.
 #[derive(Clone, Debug, Default)]
-pub struct Memory {
+pub struct PolicyMemory {
     pub cooldowns: Cooldowns,
     pub(crate) failure: Option<Failure>,
     pub(crate) no_data_since: Option<Timestamp>,
@@ -65,7 +67,7 @@ impl TargetMemory {
     }
 }
 
-impl Memory {
+impl PolicyMemory {
     /// Records an action that the target accepted.
     pub fn acted(&mut self, policy: &Policy, target: &mut TargetMemory, from: u32, to: u32, now: Timestamp) {
         self.failure = None;

@@ -36,7 +36,7 @@ impl Bounds {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum PolicyKind {
     Cluster,
     Horizontal,
 }
@@ -96,6 +96,8 @@ pub struct Check {
     pub source: String,
     /// Empty when the strategy needs no metric.
     pub query: String,
+    /// The query is about the pool of the policy's own target, which answers it in the source's place.
+    pub asks_the_target: bool,
     pub window: Window,
     pub offset: Duration,
     pub aggregate: Option<Aggregate>,
@@ -128,7 +130,7 @@ pub struct Policy {
     pub id: String,
     /// A file's label, or `namespace/job/group`.
     pub name: String,
-    pub kind: Kind,
+    pub kind: PolicyKind,
     pub bounds: Bounds,
     pub scheduled_limits: Vec<ScheduledLimits>,
     pub interval: Duration,

@@ -6,7 +6,8 @@ use jiff::Timestamp;
 
 use crate::{Direction, duration};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Reason {
     OffSchedule {
         next: Option<Timestamp>,
@@ -136,49 +137,59 @@ pub enum Reason {
     ScaleFailed {
         error: String,
     },
+    /// The target went only part of the way.
+    PartlyDone {
+        reached: u32,
+        wanted: u32,
+        why: String,
+    },
+    /// A fault of the agent's own ended the evaluation.
+    Crashed,
     Warning {
         text: String,
+    },
+    /// A check has no data, and a limit or the fallback has moved the count all the same.
+    #[strum(serialize = "warning")]
+    MovedWithoutData {
+        check: String,
+        why: String,
+    },
+    /// Any of the others, as it was read back from JSON.
+    Recorded {
+        code: String,
+        sentence: String,
+        check: Option<String>,
     },
 }
 
 impl Reason {
     /// A name that programs can rely on.
-    pub fn code(&self) -> &'static str {
+    pub fn code(&self) -> &str {
         match self {
-            Self::OffSchedule { .. } => "off_schedule",
-            Self::Paused { .. } => "paused",
-            Self::StatusFailed { .. } => "status_failed",
-            Self::NotReady { .. } => "not_ready",
-            Self::Steady { .. } => "steady",
-            Self::Wants { .. } => "wants",
-            Self::OtherCheckHolds { .. } => "other_check_holds",
-            Self::NoData { .. } => "no_data",
-            Self::CheckFailed { .. } => "check_failed",
-            Self::NoCheckOnSchedule => "no_check_on_schedule",
-            Self::AlreadyOrdered { .. } => "already_ordered",
-            Self::RetiringCounted { .. } => "retiring_counted",
-            Self::Starting { .. } => "starting",
-            Self::KeepsServing { .. } => "keeps_serving",
-            Self::Cooldown { .. } => "cooldown",
-            Self::CooldownBypassed { .. } => "cooldown_bypassed",
-            Self::BackingOff { .. } => "backing_off",
-            Self::CappedByMax { .. } => "capped_by_max",
-            Self::CappedByMin { .. } => "capped_by_min",
-            Self::BelowMin { .. } => "below_min",
-            Self::AboveMax { .. } => "above_max",
-            Self::ScheduledLimits { .. } => "scheduled_limits",
-            Self::Stabilized { .. } => "stabilized",
-            Self::WindowFilling { .. } => "window_filling",
-            Self::RateLimited { .. } => "rate_limited",
-            Self::Fallback { .. } => "fallback",
-            Self::DryRun => "dry_run",
-            Self::TargetBusy { .. } => "target_busy",
-            Self::Acting { .. } => "acting",
-            Self::NoWorker { .. } => "no_worker",
-            Self::Declined { .. } => "declined",
-            Self::ScaleFailed { .. } => "scale_failed",
-            Self::Warning { .. } => "warning",
+            Self::Recorded { code, .. } => code,
+            other => other.into(),
         }
+    }
+
+    /// The name of the check that it is about.
+    pub fn check(&self) -> Option<&str> {
+        match self {
+            Self::Steady { check, .. }
+            | Self::Wants { check, .. }
+            | Self::OtherCheckHolds { check, .. }
+            | Self::NoData { check, .. }
+            | Self::CheckFailed { check, .. }
+            | Self::AlreadyOrdered { check, .. }
+            | Self::RetiringCounted { check, .. }
+            | Self::CooldownBypassed { check }
+            | Self::MovedWithoutData { check, .. } => Some(check),
+            Self::Recorded { check, .. } => check.as_deref(),
+            _ => None,
+        }
+    }
+
+    pub fn is_warning(&self) -> bool {
+        matches!(self, Self::Warning { .. } | Self::MovedWithoutData { .. })
     }
 
     /// Whether it says that there is no scaling in this direction.
@@ -199,7 +210,11 @@ impl Reason {
     pub fn is_error(&self) -> bool {
         matches!(
             self,
-            Self::StatusFailed { .. } | Self::CheckFailed { .. } | Self::BackingOff { .. } | Self::ScaleFailed { .. }
+            Self::StatusFailed { .. }
+                | Self::CheckFailed { .. }
+                | Self::BackingOff { .. }
+                | Self::ScaleFailed { .. }
+                | Self::Crashed
         )
     }
 }
@@ -220,10 +235,10 @@ impl fmt::Display for Reason {
             Self::OffSchedule { next: Some(next) } => write!(f, "Outside its schedule until {next:.0}."),
             Self::OffSchedule { next: None } => write!(f, "Outside its schedule."),
             Self::Paused { direction, until: Some(until) } => {
-                write!(f, "Not scaling {}: paused until {until:.0}.", direction.word())
+                write!(f, "Not scaling {}: paused until {until:.0}.", direction)
             }
             Self::Paused { direction, until: None } => {
-                write!(f, "Not scaling {}: paused until resumed.", direction.word())
+                write!(f, "Not scaling {}: paused until resumed.", direction)
             }
             Self::StatusFailed { error } => write!(f, "The target gave no count: {}.", clause(error)),
             Self::NotReady { why } if why.is_empty() => write!(f, "The target is not ready."),
@@ -258,16 +273,11 @@ impl fmt::Display for Reason {
                 write!(f, "Keeping {serving} serving, since the {starting} starting may never serve.")
             }
             Self::Cooldown { direction, until } => {
-                write!(f, "Not scaling {}: cooling down until {until:.0}.", direction.word())
+                write!(f, "Not scaling {}: cooling down until {until:.0}.", direction)
             }
             Self::CooldownBypassed { check } => write!(f, "{check} bypasses the cooldown."),
             Self::BackingOff { direction, until, error } => {
-                write!(
-                    f,
-                    "Not scaling {} before {until:.0}, since the last try failed: {}.",
-                    direction.word(),
-                    clause(error)
-                )
+                write!(f, "Not scaling {} before {until:.0}, since the last try failed: {}.", direction, clause(error))
             }
             Self::CappedByMax { max, wants } => write!(f, "Held to max {max}, although {wants} are wanted."),
             Self::CappedByMin { min, wants } => write!(f, "Held to min {min}, although {wants} would do."),
@@ -280,7 +290,7 @@ impl fmt::Display for Reason {
                 write!(
                     f,
                     "Scale-{} is stabilized: the safest recommendation of the last {} is {safest}.",
-                    direction.word(),
+                    direction,
                     span(window)
                 )
             }
@@ -288,12 +298,7 @@ impl fmt::Display for Reason {
                 write!(f, "Not scaling in: the {} stabilization window fills at {until:.0}.", span(window))
             }
             Self::RateLimited { direction, allowed, used, period } => {
-                write!(
-                    f,
-                    "Scale-{} is limited to {allowed} in {}, of which {used} are used.",
-                    direction.word(),
-                    span(period)
-                )
+                write!(f, "Scale-{} is limited to {allowed} in {}, of which {used} are used.", direction, span(period))
             }
             Self::Fallback { count, after } => {
                 write!(f, "Falling back to {count}: no check has had data for {}.", span(after))
@@ -308,6 +313,14 @@ impl fmt::Display for Reason {
             }
             Self::Declined { why } => write!(f, "The target declined: {}.", clause(why)),
             Self::ScaleFailed { error } => write!(f, "Scaling failed: {}.", clause(error)),
+            Self::PartlyDone { reached, wanted, why } => {
+                write!(f, "The target went to {reached}, not {wanted}{}.", aside(clause(why)))
+            }
+            Self::Crashed => {
+                write!(f, "The evaluation crashed, and the policy is being restarted; the log has the cause.")
+            }
+            Self::MovedWithoutData { check, why } => write!(f, "Warning: {check} has no data: {}.", clause(why)),
+            Self::Recorded { sentence, .. } => f.write_str(sentence),
             Self::Warning { text } => write!(f, "Warning: {}.", clause(text)),
         }
     }

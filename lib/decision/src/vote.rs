@@ -32,14 +32,24 @@ pub enum Finding {
 }
 
 /// What one check asks for. In JSON it is a count, or a word.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Vote {
     Hold,
     NoData,
     OffSchedule,
     #[serde(untagged)]
     Count(u32),
+}
+
+#[cfg(feature = "schema")]
+pub(crate) fn schema() -> utoipa::openapi::OneOfBuilder {
+    use utoipa::openapi::{ObjectBuilder, OneOfBuilder, Type};
+
+    let words = [Vote::Hold, Vote::NoData, Vote::OffSchedule].map(<&str>::from);
+    let word = ObjectBuilder::new().schema_type(Type::String).enum_values(Some(words));
+    OneOfBuilder::new().item(ObjectBuilder::new().schema_type(Type::Integer)).item(word)
 }
 
 impl Finding {

@@ -27,7 +27,7 @@ fn no_data() -> Finding {
 struct Bench {
     policy: Policy,
     capacity: Capacity,
-    memory: Memory,
+    memory: PolicyMemory,
     target: TargetMemory,
     shared: Option<Bounds>,
     pauses: Vec<Pause>,
@@ -40,6 +40,7 @@ impl Bench {
             name: format!("c{n}"),
             source: "s".into(),
             query: "q".into(),
+            asks_the_target: false,
             window: Window::Instant,
             offset: secs(0),
             aggregate: None,
@@ -52,7 +53,7 @@ impl Bench {
         let policy = Policy {
             id: "id".into(),
             name: "pool".into(),
-            kind: Kind::Cluster,
+            kind: PolicyKind::Cluster,
             bounds: Bounds::new(1, 20).unwrap(),
             scheduled_limits: vec![],
             interval: secs(10),
@@ -69,7 +70,7 @@ impl Bench {
         Self {
             policy,
             capacity,
-            memory: Memory::default(),
+            memory: PolicyMemory::default(),
             target: TargetMemory::default(),
             shared: None,
             pauses: vec![],
@@ -77,7 +78,8 @@ impl Bench {
     }
 
     fn decide(&mut self, time: i64, findings: &[Finding]) -> Decision {
-        let (policy, now) = (&self.policy, at(time));
+        let policy = &self.policy;
+        let now = at(time);
         let shared_bounds = self.shared.unwrap_or(policy.bounds_at(now));
         let situation = Situation {
             policy,
@@ -95,7 +97,11 @@ impl Bench {
     #[track_caller]
     fn expect(&mut self, time: i64, findings: &[Finding], desired: u32, code: &str) -> Decision {
         let decision = self.decide(time, findings);
-        assert_eq!((decision.desired, decision.reason_codes[0].as_str()), (Some(desired), code), "{decision:#?}");
+        assert_eq!(
+            (decision.desired, decision.reasons.codes().next().unwrap()),
+            (Some(desired), code),
+            "{decision:#?}"
+        );
         decision
     }
 
@@ -114,7 +120,8 @@ fn up_beats_hold_beats_down_and_the_higher_count_wins() {
     let held = bench.expect(0, &[says(Down(9)), says(Hold)], 10, "other_check_holds");
     assert_eq!(held.deciding_check.as_deref(), Some("c1"));
     assert_eq!(serde_json::to_string(&[held.checks[0].vote, held.checks[1].vote]).unwrap(), r#"[9,"hold"]"#);
-    assert_eq!(serde_json::from_str::<Decision>(&serde_json::to_string(&held).unwrap()).unwrap(), held);
+    let stored = serde_json::to_string(&held).unwrap();
+    assert_eq!(serde_json::to_string(&serde_json::from_str::<Decision>(&stored).unwrap()).unwrap(), stored);
 }
 
 #[test]
@@ -156,10 +163,10 @@ fn limits_are_enforced_without_metrics_and_in_cooldown() {
 fn a_hold_that_a_limit_overrules_is_not_given_as_a_reason() {
     let mut bench = Bench::new(1);
     bench.act(0, 25);
-    assert_eq!(bench.decide(1, &[says(Down(22))]).reason_codes, ["above_max", "wants"]);
+    assert_eq!(bench.decide(1, &[says(Down(22))]).reasons.codes().collect::<Vec<_>>(), ["above_max", "wants"]);
     bench.policy.damping.scale_in_stabilization = secs(600);
-    assert_eq!(bench.decide(2, &[says(Down(22))]).reason_codes, ["above_max", "wants"]);
-    assert_eq!(bench.decide(3, &[no_data()]).reasons[1..], ["Warning: c0 has no data: no points."]);
+    assert_eq!(bench.decide(2, &[says(Down(22))]).reasons.codes().collect::<Vec<_>>(), ["above_max", "wants"]);
+    assert_eq!(bench.decide(3, &[no_data()]).reasons.sentences()[1..], ["Warning: c0 has no data: no points."]);
 }
 
 #[test]
@@ -259,7 +266,8 @@ fn a_pause_holds_one_direction_even_against_limits() {
 #[test]
 fn scale_in_waits_for_a_full_window_and_takes_its_highest() {
     let mut bench = Bench::new(1);
-    (bench.policy.damping.scale_in_stabilization, bench.policy.interval) = (secs(300), secs(200));
+    bench.policy.damping.scale_in_stabilization = secs(300);
+    bench.policy.interval = secs(200);
     bench.expect(0, &[says(Down(4))], 10, "window_filling");
     bench.expect(100, &[says(Down(8))], 10, "window_filling");
     bench.expect(300, &[says(Down(4))], 8, "stabilized");
@@ -333,14 +341,16 @@ fn scheduled_limits_replace_the_usual_ones() {
     bench.policy.scheduled_limits =
         vec![ScheduledLimits { name: "rush".into(), bounds: Bounds::new(25, 40).unwrap(), schedule }];
     bench.expect(3599, &[says(Hold)], 10, "steady");
-    assert!(bench.expect(3600, &[says(Hold)], 25, "below_min").reason_codes.contains(&"scheduled_limits".into()));
+    assert!(bench.expect(3600, &[says(Hold)], 25, "below_min").reasons.codes().any(|code| code == "scheduled_limits"));
 }
 
 #[test]
 fn each_reason_reads_as_a_sentence() {
     use Reason::*;
-    let (check, why, direction, until) =
-        (|| "memory".to_string(), || "2 x 36.6 / 70 = 1.05, rounded up".to_string(), Direction::In, at(90));
+    let check = || "memory".to_string();
+    let why = || "2 x 36.6 / 70 = 1.05, rounded up".to_string();
+    let direction = Direction::In;
+    let until = at(90);
     let reasons = [
         OffSchedule { next: Some(until) },
         Paused { direction, until: Some(until) },
@@ -401,11 +411,12 @@ proptest! {
         bench.capacity = Capacity { serving, starting, ..Capacity::default() };
         bench.decide(0, &findings);
         let decision = bench.decide(if late { 1000 } else { 10 }, &findings);
-        let (count, desired) = (serving + starting, decision.desired.unwrap());
-        prop_assert!(!decision.reasons.is_empty());
-        if let Some((direction, ..)) = decision.action() {
-            let denials = ["No change", "Not scaling:", &format!("Not scaling {}", direction.word())];
-            prop_assert!(!denials.iter().any(|denial| decision.reasons.concat().contains(denial)));
+        let count = serving + starting;
+        let desired = decision.desired.unwrap();
+        prop_assert!(decision.reasons.iter().next().is_some());
+        if let Some(tidewright_decision::Change { direction, .. }) = decision.action() {
+            let denials = ["No change", "Not scaling:", &format!("Not scaling {direction}")];
+            prop_assert!(!denials.iter().any(|denial| decision.reasons.to_string().contains(denial)));
         }
         prop_assert!(desired >= 1 && desired <= count.max(20));
         if desired < count {

@@ -1,11 +1,14 @@
 //! Calls to Nomad's HTTP API. Each has a deadline, and short ones share a few connections.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, PoisonError, RwLock},
+    time::Duration,
+};
 
 use reqwest::{Method, RequestBuilder, Response};
 use serde::{Serialize, de::DeserializeOwned};
 use tidewright_http::{Http, describe};
-use tidewright_sdk::Config;
+use tidewright_sdk::{Config, Keys, Secrets};
 use tokio::sync::Semaphore;
 
 use crate::{connect::connect, items::Items};
@@ -52,16 +55,44 @@ type Query<'a> = &'a [(&'a str, &'a str)];
 pub struct Client(Arc<Link>);
 
 struct Link {
-    http: Http,
-    region: Option<String>,
+    /// The `nomad_*` keys that it was made from.
+    keys: Keys,
+    http: RwLock<Arc<Http>>,
     connections: Semaphore,
+}
+
+/// Clients are equal if one is a clone of the other, or was renewed from it.
+impl PartialEq for Client {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
 }
 
 impl Client {
     /// Reads the keys of [`crate::keys`], and any certificate files that they name.
     pub fn new(config: &Config) -> tidewright_sdk::Result<Self> {
-        let region = config.text("nomad_region").map(Into::into);
-        Ok(Self(Arc::new(Link { http: connect(config)?, region, connections: Semaphore::new(CONNECTIONS) })))
+        Self::renewed(None, config)
+    }
+
+    /// For a reload. If the keys are those of `previous`, it is kept, and so is every view and stream that uses it. Its
+    /// new connections use the certificate files as they are now.
+    pub fn renewed(previous: Option<&Self>, config: &Config) -> tidewright_sdk::Result<Self> {
+        let mut keys = config.0.clone();
+        keys.retain(|key, _| key.starts_with("nomad_"));
+        let http = Arc::new(connect(config)?);
+        let Some(previous) = previous.filter(|previous| previous.0.keys == keys) else {
+            return Ok(Self(Arc::new(Link {
+                keys,
+                http: RwLock::new(http),
+                connections: Semaphore::new(CONNECTIONS),
+            })));
+        };
+        *previous.0.http.write().unwrap_or_else(PoisonError::into_inner) = http;
+        Ok(previous.clone())
+    }
+
+    fn http(&self) -> Arc<Http> {
+        self.0.http.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: Query<'_>) -> Result<T, Error> {
@@ -89,7 +120,8 @@ impl Client {
     pub async fn list<T: DeserializeOwned>(&self, path: &[&str], query: Query<'_>) -> Result<Indexed<Vec<T>>, Error> {
         self.with_a_connection(path, LIST_TIMEOUT, async {
             let mut reply = self.send(self.request(Method::GET, path, query), path).await?;
-            let (index, mut items) = (index(&reply), Items::default());
+            let index = index(&reply);
+            let mut items = Items::default();
             while let Some(chunk) = reply.chunk().await.map_err(Error::transport)? {
                 items.feed(&chunk).map_err(unreadable(path))?;
             }
@@ -121,16 +153,20 @@ impl Client {
     }
 
     pub(crate) fn region(&self) -> Option<&str> {
-        self.0.region.as_deref()
+        self.0.keys.get("nomad_region").map(String::as_str).filter(|region| !region.is_empty())
     }
 
     fn request(&self, method: Method, path: &[&str], query: Query) -> RequestBuilder {
-        self.0.http.request(method, path).query(query).query(&[("region", &self.0.region)])
+        self.http().request(method, path).query(query).query(&[("region", self.region())])
     }
 
     async fn send(&self, request: RequestBuilder, path: &[&str]) -> Result<Response, Error> {
-        let reply = self.0.http.send(request).await.map_err(Error::Unreachable)?;
-        if reply.status().is_success() { Ok(reply) } else { Err(refusal(reply, path).await) }
+        let reply = self.http().send(request).await.map_err(Error::Unreachable)?;
+        if reply.status().is_success() {
+            Ok(reply)
+        } else {
+            Err(refusal(reply, path, &Secrets::of(&self.0.keys)).await)
+        }
     }
 
     async fn call<T: DeserializeOwned>(&self, request: RequestBuilder, path: &[&str]) -> Result<Indexed<T>, Error> {
@@ -158,10 +194,10 @@ fn name(path: &[&str]) -> String {
     format!("/v1/{}", path.join("/"))
 }
 
-async fn refusal(reply: Response, path: &[&str]) -> Error {
+async fn refusal(reply: Response, path: &[&str], secrets: &Secrets) -> Error {
     let call = name(path);
     let status = reply.status().as_u16();
-    let text: String = reply.text().await.unwrap_or_default().trim().chars().take(300).collect();
+    let text: String = secrets.hide(&reply.text().await.unwrap_or_default()).trim().chars().take(300).collect();
     // The event stream denies with 500.
     if status == 403 || text.ends_with("Permission denied") || text.ends_with("ACL token not found") {
         return Error::Denied { call, text };

@@ -37,7 +37,7 @@ impl Cluster {
         self.nodes.get(id).map(|(node, _)| node)
     }
 
-    pub fn allocs_on(&self, node: &str) -> impl Iterator<Item = &Alloc> + Clone {
+    pub fn allocs_on<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a Alloc> + Clone + use<'a> {
         self.by_node.get(node).into_iter().flatten().map(AsRef::as_ref)
     }
 
@@ -144,8 +144,8 @@ impl Cluster {
         alloc.kind = self.job(&group.job).map(|job| job.kind).or(alloc.kind);
 
         let node = alloc.node.clone();
-        let (neighbours, siblings) =
-            (self.by_node.entry(node.clone()).or_default(), self.by_job.entry(group.job.clone()).or_default());
+        let neighbours = self.by_node.entry(node.clone()).or_default();
+        let siblings = self.by_job.entry(group.job.clone()).or_default();
         if siblings.remove(&alloc.id).is_some() {
             neighbours.retain(|other| other.id != alloc.id);
         }
@@ -172,8 +172,8 @@ impl Cluster {
         let waiting: HashMap<_, _> =
             self.blocked().map(|evaluation| (&evaluation.job, evaluation.job_modify_index)).collect();
         jobs.retain(|id, job| {
-            let (newest, waiting) =
-                (self.allocs_of_job(id).filter_map(|alloc| alloc.job_version).max(), waiting.get(id).copied());
+            let newest = self.allocs_of_job(id).filter_map(|alloc| alloc.job_version).max();
+            let waiting = waiting.get(id).copied();
             // A job that is purged and run again starts its versions anew, but keeps no allocation.
             let has_lasted =
                 self.allocs_of_job(id).any(|alloc| alloc.is_wanted() && alloc.modify_index <= listed_before);
@@ -213,7 +213,8 @@ mod tests {
 
     #[test]
     fn a_nodes_sum_leaves_out_what_stops_or_has_ended() {
-        let (mut cluster, node) = (Cluster::default(), Node { id: "n".into(), ..Node::default() });
+        let mut cluster = Cluster::default();
+        let node = Node { id: "n".into(), ..Node::default() };
         let load = |cluster: &Cluster| cluster.loads().map(|(_, load)| load.cpu).sum::<u64>();
         cluster.put_node(node.clone());
         let mut put = |id: &str, cpu, stopping, status| {
@@ -228,7 +229,8 @@ mod tests {
             });
             load(&cluster)
         };
-        let (running, ended) = (ClientStatus::Running, ClientStatus::Ended);
+        let running = ClientStatus::Running;
+        let ended = ClientStatus::Ended;
         assert_eq!([put("a", 1, false, running), put("b", 2, false, running), put("b", 4, false, running)], [1, 3, 5]);
         assert_eq!([put("a", 1, true, running), put("b", 4, false, ended), put("c", 8, false, running)], [4, 0, 8]);
         // A node may be heard of after its allocations.

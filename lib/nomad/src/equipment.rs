@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::RangeInclusive};
 use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{
-    Address, Attributes, HostVolume, Node, Resources,
+    Address, Attributes, Device, HostVolume, Node, Resources,
     network::{RawNetwork, port_ranges},
     or_default,
     resources::amount,
@@ -14,14 +14,6 @@ use crate::{
 const DEFAULT_DYNAMIC_PORTS: RangeInclusive<u16> = 20_000..=32_000;
 /// For a node with no `node_max_allocs`.
 const UNLIMITED_SLOTS: u64 = 1 << 32;
-
-/// A number of like devices.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Device {
-    /// `vendor/type/model` on a node or an allocation. A job may give only `type` or `vendor/type`.
-    pub name: String,
-    pub count: u64,
-}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]

@@ -67,7 +67,8 @@ impl<E: DeserializeOwned> Line<E> {
         if self.events.is_none() {
             let (head, list) = piece.split_at(piece.iter().position(|byte| *byte == b'[').unwrap_or(piece.len()));
             self.head.extend_from_slice(head);
-            (piece, self.events) = (list, (!list.is_empty()).then(Items::default));
+            piece = list;
+            self.events = (!list.is_empty()).then(Items::default);
         }
         self.events.as_mut().map_or(Ok(()), |events| events.feed(piece))
     }

@@ -25,8 +25,8 @@ use tokio::{
 
 use crate::{
     Alloc, Blocked, Error, Events, Job, JobId, News, Node, Scope,
+    shared::{Health, Shared, Stub},
     table::Table,
-    view::{Health, Shared, Stub},
 };
 
 const RELIST: Duration = Duration::from_secs(180);

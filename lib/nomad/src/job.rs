@@ -54,7 +54,7 @@ pub struct Constraint {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Group {
+pub struct TaskGroup {
     pub name: String,
     pub count: u32,
     /// The group's own and its tasks'.
@@ -71,7 +71,7 @@ pub struct Group {
     pub unjudged: Option<String>,
 }
 
-impl Group {
+impl TaskGroup {
     pub fn static_ports(&self) -> impl Iterator<Item = u16> {
         self.ports.iter().filter_map(|port| port.number)
     }
@@ -90,7 +90,7 @@ pub struct Job {
     pub datacenters: Vec<String>,
     pub node_pool: String,
     pub constraints: Vec<Constraint>,
-    pub groups: Vec<Group>,
+    pub groups: Vec<TaskGroup>,
 }
 
 impl Job {
@@ -98,7 +98,7 @@ impl Job {
         JobId { namespace: self.namespace.clone(), id: self.id.clone() }
     }
 
-    pub fn group(&self, name: &str) -> Option<&Group> {
+    pub fn group(&self, name: &str) -> Option<&TaskGroup> {
         self.groups.iter().find(|group| group.name == name)
     }
 }
@@ -158,11 +158,11 @@ impl TryFrom<Box<RawValue>> for Job {
     }
 }
 
-fn read_group(text: &RawValue, job_unjudged: Option<&str>) -> serde_json::Result<Group> {
+fn read_group(text: &RawValue, job_unjudged: Option<&str>) -> serde_json::Result<TaskGroup> {
     let head: GroupHead = serde_json::from_str(text.get())?;
     let (needs, unjudged) = known::read::<GroupNeeds>(text, &known::GROUP);
     let group = needs.into_group();
-    Ok(Group {
+    Ok(TaskGroup {
         name: head.name,
         count: head.count.clamp(0, u32::MAX.into()) as u32,
         unjudged: job_unjudged.map(String::from).or(unjudged).or(group.unjudged),
@@ -290,14 +290,14 @@ impl RawTask {
 
 impl GroupNeeds {
     /// The scheduler looks only at the first network of the group, and of each task.
-    fn into_group(self) -> Group {
+    fn into_group(self) -> TaskGroup {
         let task_networks = self.tasks.iter().filter_map(|task| task.resources.networks.first());
         let ports: Vec<_> = self.networks.first().into_iter().chain(task_networks).flat_map(RawNetwork::asks).collect();
         let mode = self.networks.first().unwrap_or(&RawNetwork::default()).mode();
         let devices = self.tasks.iter().flat_map(|task| &task.resources.devices);
         let unjudged_volume =
             self.volumes.values().find(|volume| !volume.is_host() || volume.per_alloc || volume.sticky);
-        Group {
+        TaskGroup {
             ask: Resources {
                 disk: amount(self.ephemeral_disk.size),
                 ports: ports.iter().filter(|port| port.number.is_none()).count() as u64,
@@ -316,7 +316,7 @@ impl GroupNeeds {
                 .chain(self.tasks.iter().flat_map(RawTask::all_constraints))
                 .collect(),
             volumes: self.volumes.into_values().collect(),
-            ..Group::default()
+            ..TaskGroup::default()
         }
     }
 }
@@ -325,7 +325,7 @@ impl GroupNeeds {
 mod tests {
     use super::*;
 
-    fn groups(texts: &[&str]) -> Vec<Group> {
+    fn groups(texts: &[&str]) -> Vec<TaskGroup> {
         serde_json::from_str::<Job>(&format!(r#"{{"TaskGroups":[{}]}}"#, texts.join(","))).unwrap().groups
     }
 

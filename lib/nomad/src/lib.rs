@@ -4,6 +4,7 @@
 
 mod access;
 mod alloc;
+mod attributes;
 mod client;
 mod cluster;
 mod connect;
@@ -15,7 +16,9 @@ mod job;
 mod known;
 mod network;
 mod node;
+mod node_json;
 mod resources;
+mod shared;
 mod table;
 mod version;
 mod view;
@@ -24,17 +27,18 @@ mod work;
 
 pub use access::Sight;
 pub use alloc::{Alloc, Blocked, ClientStatus};
+pub use attributes::Attributes;
 pub use client::{Client, Error, Indexed};
 pub use cluster::Cluster;
 pub use connect::keys;
-pub use equipment::Device;
 pub use events::{Events, News};
-pub use job::{Constraint, Group, GroupId, Job, JobId, JobKind};
+pub use job::{Constraint, GroupId, Job, JobId, JobKind, TaskGroup};
 pub use network::{Address, Binding, PortAsk};
-pub use node::{Attributes, DrainStatus, LastDrain, Node, NodeEvent, NodeStatus};
-pub use resources::Resources;
+pub use node::{DrainStatus, LastDrain, Node, NodeEvent, NodeStatus};
+pub use resources::{Device, Resources};
+pub use shared::Scope;
 pub use version::Version;
-pub use view::{Scope, View};
+pub use view::View;
 pub use volume::{Capability, DynamicVolume, HostVolume, VolumeAsk, VolumeId};
 pub use work::Work;
 

@@ -22,7 +22,7 @@ pub struct Binding {
 }
 
 /// A port that a group asks for.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PortAsk {
     /// None for a dynamic port.
     pub number: Option<u16>,

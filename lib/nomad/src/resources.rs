@@ -4,6 +4,14 @@ use std::ops::Add;
 
 use serde::Deserialize;
 
+/// A number of like devices.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Device {
+    /// `vendor/type/model` on a node or an allocation. A job may give only `type` or `vendor/type`.
+    pub name: String,
+    pub count: u64,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Resources {
     /// MHz.

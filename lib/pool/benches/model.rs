@@ -1,16 +1,19 @@
 //! How long pool queries take on large clusters in memory. Prints one JSON object for each size.
 
-use std::{hint::black_box, time::Instant};
+use std::{collections::BTreeSet, hint::black_box, time::Instant};
 
-use tidewright_nomad::{Alloc, Blocked, Cluster, Constraint, Group, GroupId, Job, JobId, JobKind, Node, Resources};
-use tidewright_pool::{Pool, fit::Planner, usage::usage};
+use tidewright_nomad::{
+    Alloc, Blocked, ClientStatus, Cluster, Constraint, GroupId, Job, JobId, JobKind, Node, Resources, TaskGroup,
+};
+use tidewright_pool::{Pool, fit::Planner, required_nodes, spare_nodes, usage::usage};
 
 /// Twenty allocations on each node, of jobs with fifty each, and a fifth as many blocked jobs as there are nodes.
 fn cluster(nodes: u64, with_blocked: bool) -> Cluster {
-    let (mut cluster, mut random) = (Cluster::default(), fastrand::Rng::with_seed(1));
+    let mut cluster = Cluster::default();
+    let mut random = fastrand::Rng::with_seed(1);
     for n in 0..nodes {
-        let (attributes, meta) =
-            ([("kernel.name", "linux")].into_iter().collect(), [("rack", (n % 8).to_string())].into_iter().collect());
+        let attributes = [("kernel.name", "linux")].into_iter().collect();
+        let meta = [("rack", (n % 8).to_string())].into_iter().collect();
         let capacity = Resources { cpu: 16_000, memory: 32_000, disk: 100_000, slots: 1 << 32, ..Resources::default() };
         let node = Node {
             id: format!("{n:036}"),
@@ -24,7 +27,8 @@ fn cluster(nodes: u64, with_blocked: bool) -> Cluster {
         };
         cluster.put_node(Node { pool: "default".into(), ..node });
     }
-    let (running, blocked) = (nodes * 20 / 50, if with_blocked { nodes / 5 } else { 0 });
+    let running = nodes * 20 / 50;
+    let blocked = if with_blocked { nodes / 5 } else { 0 };
     for n in 0..running + blocked {
         let id = JobId { namespace: "default".into(), id: format!("job{n}") };
         let ask = Resources {
@@ -40,7 +44,7 @@ fn cluster(nodes: u64, with_blocked: bool) -> Cluster {
             .iter()
             .map(|rule| Constraint { left: rule.0.into(), operator: rule.1.into(), right: rule.2.into() })
             .collect();
-        let groups = vec![Group { name: "g".into(), count: 50, ask, constraints, ..Group::default() }];
+        let groups = vec![TaskGroup { name: "g".into(), count: 50, ask, constraints, ..TaskGroup::default() }];
         cluster.put_job(Job {
             id: id.id.clone(),
             namespace: "default".into(),
@@ -85,19 +89,61 @@ fn median<T>(mut work: impl FnMut() -> T) -> f64 {
     times[10].as_micros() as f64 / 1000.0
 }
 
+/// How many scale-ins it takes until no node is spare, once half of the jobs have stopped, and the nodes then left.
+fn give_back(nodes: u64, pool: &Pool) -> serde_json::Value {
+    let mut cluster = cluster(nodes, false);
+    let all: Vec<Alloc> = cluster.nodes().flat_map(|node| cluster.allocs_on(&node.id)).cloned().collect();
+    let has_stopped = |alloc: &&Alloc| alloc.group.job.id.ends_with(['1', '3', '5', '7', '9']);
+    for alloc in all.iter().filter(has_stopped) {
+        cluster.put_alloc(Alloc { status: ClientStatus::Ended, ..alloc.clone() });
+    }
+    let mut left = Vec::new();
+    loop {
+        let spare = spare_nodes(&Planner::default(), pool, &cluster, None).nodes;
+        let spare: BTreeSet<String> = spare.into_iter().map(|node| node.id.clone()).collect();
+        if spare.is_empty() {
+            return serde_json::json!({ "case": format!("halved:{nodes}"), "nodes_after_each_scale_in": left });
+        }
+        drain(&mut cluster, &spare);
+        left.push(cluster.nodes().count());
+    }
+}
+
+/// Moves each allocation to the fullest node that takes it, as Nomad's bin packing would.
+fn drain(cluster: &mut Cluster, nodes: &BTreeSet<String>) {
+    let moving: Vec<Alloc> = nodes.iter().flat_map(|node| cluster.allocs_on(node)).cloned().collect();
+    for alloc in &moving {
+        cluster.put_alloc(Alloc { status: ClientStatus::Ended, ..alloc.clone() });
+    }
+    cluster.retain_nodes(|node| !nodes.contains(&node.id));
+    for alloc in moving {
+        let taken: BTreeSet<_> = cluster.allocs_of(&alloc.group).map(|sibling| &*sibling.node).collect();
+        let free = cluster.loads().map(|(node, load)| (node, node.capacity.less(load)));
+        let open = free.filter(|(node, free)| free.covers(alloc.resources) && !taken.contains(node.id.as_str()));
+        if let Some(node) = open.min_by_key(|(_, free)| free.cpu).map(|(node, _)| node.id.as_str().into()) {
+            cluster.put_alloc(Alloc { id: format!("{}+", alloc.id).into(), node, ..alloc });
+        }
+    }
+}
+
 fn main() -> tidewright_sdk::Result<()> {
-    let (pool, now) = (Pool::from_config(&[("node_class", "work")].into())?, jiff::Timestamp::now());
+    let pool = Pool::from_config(&[("node_class", "work")].into())?;
+    let now = jiff::Timestamp::now();
     for nodes in [500, 5000, 50_000] {
-        let (busy, idle, mut planner) = (cluster(nodes, true), cluster(nodes, false), Planner::default());
+        let busy = cluster(nodes, true);
+        let idle = cluster(nodes, false);
+        let mut planner = Planner::default();
+        let mut required = |cluster| required_nodes(&mut planner, &pool, cluster, None, now).nodes;
         let figures = serde_json::json!({
             "case": format!("model:{nodes}"),
             "percentage_ms": median(|| usage(&pool, &busy)),
-            "required_nodes_blocked_ms": median(|| planner.required_nodes(&pool, &busy, now)),
-            "required_nodes_blocked": planner.required_nodes(&pool, &busy, now).0,
-            "required_nodes_idle_ms": median(|| planner.required_nodes(&pool, &idle, now)),
-            "required_nodes_idle": planner.required_nodes(&pool, &idle, now).0,
+            "required_nodes_blocked_ms": median(|| required(&busy)),
+            "required_nodes_blocked": required(&busy),
+            "required_nodes_idle_ms": median(|| required(&idle)),
+            "required_nodes_idle": required(&idle),
         });
         println!("{figures}");
     }
+    [500, 5000].into_iter().for_each(|nodes| println!("{}", give_back(nodes, &pool)));
     Ok(())
 }

@@ -28,10 +28,15 @@ async fn main() -> Result<()> {
         jobs.extend(probes.iter().map(|probe| probe.job.clone()));
         view.load_jobs(jobs).await?;
         view.load_for_the_model(&pool).await?;
+        let leaving = words("drain");
         let answer = view.read(|cluster| {
             let room: Vec<_> = probes.iter().map(|probe| fit::has_room_for(probe, &pool, cluster)).collect();
-            let drains: Vec<_> = fit::DrainCheck::with(&pool, cluster, &<_>::default(), |mut check| words("drain").into_iter().map(|node| check.remove(node).err()).collect());
-            json!({ "room": room, "drain": drains, "new_nodes": fit::Planner::default().demand(&pool, cluster, jiff::Timestamp::now()).new_nodes })
+            let drains = fit::DrainCheck::with(&pool, cluster, &<_>::default(), |mut check| {
+                check.remove_up_to(leaving.len(), &leaving)
+            });
+            let drains: Vec<_> = drains.into_iter().map(|verdict| verdict.err().map(|why| why.to_string())).collect();
+            let demand = fit::Planner::default().demand(&pool, cluster, jiff::Timestamp::now());
+            json!({ "room": room, "drain": drains, "new_nodes": demand.new_nodes })
         });
         answers.push(answer.await?);
     }

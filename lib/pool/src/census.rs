@@ -1,7 +1,7 @@
 //! Joins a cloud group with Nomad's nodes: who serves, who is starting, who is leaving.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -10,86 +10,18 @@ use tidewright_nomad::{Cluster, Node, NodeStatus};
 use tidewright_sdk::duration::between;
 
 use crate::{
-    Group, Instance, Lifecycle, Memory, Settings, Survey,
+    Group, Instance, Lifecycle, Settings, Survey,
     mark::{Claim, claim},
+    member::{Counted, Member, Standing},
+    memory::GroupMemory,
     retirement::Retirement,
 };
-
-/// How an instance of the group stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
-    Serving,
-    NotJoined,
-    NeverJoined,
-    /// It had a node, which Nomad no longer lists. Work may still run there, so it is never replaced.
-    Forgotten,
-    Initializing,
-    /// Its node joined ineligible, and waits for its owner.
-    NeverEligible,
-    /// It has come back from a warm pool, as the node that we retired.
-    Reused,
-    Down,
-    /// Its node does not match the pool. It is counted as starting, so that it is not ordered again, and never touched.
-    OutsidePool,
-    Retiring,
-    InDoubt,
-    Cordoned,
-    LongDown,
-    Terminating,
-    SetAside,
-    /// See [`Survey::retained`].
-    Retained,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Serving,
-    Starting,
-    Leaving,
-    LeftOut,
-}
-
-impl Standing {
-    pub fn role(self) -> Role {
-        match self {
-            Self::Serving => Role::Serving,
-            Self::NotJoined
-            | Self::NeverJoined
-            | Self::Forgotten
-            | Self::Initializing
-            | Self::NeverEligible
-            | Self::Reused
-            | Self::Down
-            | Self::OutsidePool => Role::Starting,
-            Self::Retiring | Self::InDoubt | Self::Cordoned | Self::LongDown | Self::Terminating => Role::Leaving,
-            Self::SetAside | Self::Retained => Role::LeftOut,
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Member {
-    pub instance: Instance,
-    pub node: Option<Arc<Node>>,
-    pub standing: Standing,
-    /// Another live node has the same instance ID, so draining this one would not empty the machine.
-    pub shared: bool,
-}
-
-impl Member {
-    /// Whether it fills one of the group's desired places.
-    pub fn is_live(&self) -> bool {
-        !matches!(self.standing, Standing::Terminating | Standing::SetAside | Standing::Retained)
-    }
-
-    fn is_down(&self) -> bool {
-        self.node.as_ref().is_some_and(|node| node.status == NodeStatus::Down)
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Census {
     pub group: Group,
+    /// The node attribute that holds an instance's ID.
+    pub attribute: &'static str,
     pub members: Vec<Member>,
     /// Desired places that have no instance yet.
     pub unfilled: u32,
@@ -102,109 +34,142 @@ pub struct Census {
     pub shut_down: Vec<Arc<Node>>,
 }
 
-impl Census {
-    /// Also updates the timers in `memory`, and drops those of instances that are gone.
-    pub fn take(
-        Survey { group, retained }: Survey,
-        cluster: &Cluster,
-        attribute: &str,
-        settings: &Settings,
-        memory: &mut Memory,
-        now: Timestamp,
-    ) -> Self {
-        let mut nodes: HashMap<&str, Vec<&Arc<Node>>> = HashMap::new();
+/// Some of a group's live instances.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Share {
+    pub some: usize,
+    pub of: usize,
+}
+
+/// By instance ID.
+struct Nodes<'a>(HashMap<&'a str, Vec<&'a Arc<Node>>>);
+
+impl<'a> Nodes<'a> {
+    fn of(cluster: &'a Cluster, attribute: &str) -> Self {
+        let mut nodes: HashMap<_, Vec<_>> = HashMap::new();
         for node in cluster.nodes() {
             nodes.entry(node.attributes.get(attribute).unwrap_or_default()).or_default().push(node);
         }
-        let (mut old_timers, mut old_attempts) =
-            (std::mem::take(&mut memory.nodeless_since), std::mem::take(&mut memory.attempts));
-        let mut joined_before = std::mem::take(&mut memory.joined);
-        let mut members = Vec::with_capacity(group.instances.len());
-        for instance in &group.instances {
-            let nodes = nodes.get(instance.id.as_str()).map(Vec::as_slice).unwrap_or_default();
-            // A client that lost its state comes back as a second node.
-            let node = nodes
-                .iter()
-                .max_by_key(|node| (node.status != NodeStatus::Down, node.create_index))
-                .map(|node| Arc::clone(node));
-            memory.attempts.extend(old_attempts.remove_entry(&instance.id));
-            let joined = joined_before.take(&instance.id).or_else(|| node.as_ref().map(|_| instance.id.clone()));
-            let has_joined = joined.is_some();
-            memory.joined.extend(joined);
-            let standing = match (instance.lifecycle, &node) {
-                _ if retained.contains(&instance.id) => Standing::Retained,
-                (Lifecycle::Terminating, _) => Standing::Terminating,
-                _ if memory.attempts.get(&instance.id).is_some_and(|attempts| attempts.accepted) => {
-                    Standing::Terminating
-                }
-                (Lifecycle::SetAside, _) => Standing::SetAside,
-                (_, Some(node)) => standing_of(node, &group.id, settings, now),
-                (_, None) if has_joined => Standing::Forgotten,
-                (_, None) => {
-                    let since = old_timers.remove(&instance.id).unwrap_or(now);
-                    memory.nodeless_since.insert(instance.id.clone(), since);
-                    if between(since, now) >= settings.join_timeout {
-                        Standing::NeverJoined
-                    } else {
-                        Standing::NotJoined
-                    }
-                }
-            };
-            let shared = nodes.iter().filter(|node| node.status != NodeStatus::Down).count() > 1;
-            members.push(Member { instance: instance.clone(), node, standing, shared });
+        Self(nodes)
+    }
+
+    fn on(&self, instance: &str) -> impl Iterator<Item = &'a Arc<Node>> + use<'a, '_> {
+        self.0.get(instance).into_iter().flatten().copied()
+    }
+
+    /// A client that lost its state comes back as a second node.
+    fn current_on(&self, instance: &str) -> Option<&'a Arc<Node>> {
+        self.on(instance).max_by_key(|node| (node.status != NodeStatus::Down, node.create_index))
+    }
+}
+
+/// Starts the timers of new instances, and drops what is remembered of those that are gone.
+fn remember(instances: &[Instance], nodes: &Nodes, memory: &mut GroupMemory, now: Timestamp) {
+    let present: HashSet<&str> = instances.iter().map(|instance| instance.id.as_str()).collect();
+    for departed in memory.joined.extract_if(|instance| !present.contains(instance.as_str())) {
+        memory.was_member.insert(departed, true);
+    }
+    memory.was_member.retain(|instance, _| !present.contains(instance.as_str()) && nodes.on(instance).next().is_some());
+    memory.attempts.retain(|instance, _| present.contains(instance.as_str()));
+    for Instance { id, .. } in instances.iter().filter(|instance| nodes.on(&instance.id).next().is_some()) {
+        if !memory.joined.contains(id) {
+            memory.joined.insert(id.clone());
         }
-        let mut departed = std::mem::take(&mut memory.departed);
-        memory.was_member.extend(joined_before.iter().map(|instance| (instance.clone(), true)));
-        memory.was_member.retain(|instance, _| nodes.contains_key(instance.as_str()));
-        departed.extend(joined_before);
-        let serving_on = |instance: &str| nodes.get(instance).into_iter().flatten().filter(|node| node.is_serving());
-        departed.retain(|instance| !memory.joined.contains(instance) && serving_on(instance).next().is_some());
-        let going =
-            members.iter().filter(|member| !member.is_live()).map(|member| &member.instance.id).chain(&departed);
-        let doomed = going.flat_map(|instance| serving_on(instance)).map(|node| node.id.clone()).collect();
-        memory.departed = departed;
+    }
+    let is_nodeless = |instance: &&Instance| {
+        matches!(instance.lifecycle, Lifecycle::Launching | Lifecycle::InService)
+            && !memory.joined.contains(&instance.id)
+    };
+    let since = |Instance { id, .. }: &Instance| (id.clone(), memory.nodeless_since.get(id).copied().unwrap_or(now));
+    memory.nodeless_since = instances.iter().filter(is_nodeless).map(since).collect();
+}
+
+impl Census {
+    /// Also brings `memory` up to date.
+    pub fn take(
+        survey: &Survey,
+        cluster: &Cluster,
+        attribute: &'static str,
+        settings: &Settings,
+        memory: &mut GroupMemory,
+        now: Timestamp,
+    ) -> Self {
+        let group = survey.group.clone();
+        let nodes = Nodes::of(cluster, attribute);
+        remember(&group.instances, &nodes, memory, now);
+        let member = |instance: &Instance| {
+            let node = nodes.current_on(&instance.id);
+            let was_terminated = memory.attempts.get(&instance.id).is_some_and(|attempts| attempts.accepted);
+            let standing = match (instance.lifecycle, node, memory.nodeless_since.get(&instance.id)) {
+                _ if survey.retained.contains(&instance.id) => Standing::Retained,
+                _ if was_terminated => Standing::Terminating,
+                (Lifecycle::Terminating, ..) => Standing::Terminating,
+                (Lifecycle::SetAside, ..) => Standing::SetAside,
+                (_, Some(node), _) => standing_of(node, &group.id, settings, now),
+                (_, None, None) => Standing::Forgotten,
+                (_, None, Some(since)) if between(*since, now) >= settings.join_timeout => Standing::NeverJoined,
+                (_, None, Some(_)) => Standing::NotJoined,
+            };
+            let shared = nodes.on(&instance.id).filter(|node| node.status != NodeStatus::Down).count() > 1;
+            Member { instance: instance.clone(), node: node.cloned(), standing, shared }
+        };
+        let members: Vec<Member> = group.instances.iter().map(member).collect();
+
+        let departed = memory.was_member.iter().filter(|(_, was)| **was).map(|(instance, _)| instance);
+        let going = members.iter().filter(|member| !member.is_live()).map(|member| &member.instance.id);
+        let doomed = going.chain(departed).flat_map(|instance| nodes.on(instance)).filter(|node| node.is_serving());
         // An instance that we terminated may still be listed, with the old desired capacity.
-        let listed_live = group
-            .instances
-            .iter()
-            .filter(|instance| matches!(instance.lifecycle, Lifecycle::Launching | Lifecycle::InService));
-        let unfilled = group.desired.saturating_sub(listed_live.count() as u32);
-        let excess = (members.iter().filter(|member| member.is_live()).count() as u32).saturating_sub(group.desired);
-        let retirements: Vec<_> = cluster
-            .nodes()
-            .filter_map(|node| Retirement::of(node, cluster.allocs_on(&node.id), &group, &members, attribute))
-            .collect();
+        let is_listed_live =
+            |instance: &&Instance| matches!(instance.lifecycle, Lifecycle::Launching | Lifecycle::InService);
+        let live = members.iter().filter(|member| member.is_live()).count() as u32;
+        let retirement =
+            |node: &Arc<Node>| Retirement::of(node, cluster.allocs_on(&node.id), &group, &members, attribute);
         let is_shut_down = |node: &&Arc<Node>| {
-            let is_outside = |instance| !memory.joined.contains(instance);
+            let has_left = |instance| !memory.joined.contains(instance);
             node.status == NodeStatus::Down
                 && node.has_drained_itself()
                 && settings.pool.has(node)
-                && node.attributes.get(attribute).is_some_and(is_outside)
+                && node.attributes.get(attribute).is_some_and(has_left)
         };
-        let shut_down = cluster.nodes().filter(is_shut_down).cloned().collect();
-        memory.disk_copies.retain(|node, _| retirements.iter().any(|retirement| retirement.node.id == *node));
+        let census = Self {
+            unfilled: group.desired.saturating_sub(group.instances.iter().filter(is_listed_live).count() as u32),
+            excess: live.saturating_sub(group.desired),
+            retirements: cluster.nodes().filter_map(retirement).collect(),
+            doomed: doomed.map(|node| node.id.clone()).collect(),
+            shut_down: cluster.nodes().filter(is_shut_down).cloned().collect(),
+            attribute,
+            members,
+            group,
+        };
+        census.leave_in(memory);
+        census
+    }
+
+    fn leave_in(&self, memory: &mut GroupMemory) {
+        memory.disk_copies.retain(|node, _| self.retirements.iter().any(|retirement| retirement.node.id == *node));
         // A refusal says nothing of the next termination if its instance was going anyway.
-        let is_live = |instance: &str| members.iter().any(|member| member.instance.id == instance && member.is_live());
+        let is_live =
+            |instance: &str| self.members.iter().any(|member| member.instance.id == instance && member.is_live());
         memory.refusal.take_if(|refusal| !is_live(&refusal.instance));
-        memory.group = Some(group.id.clone());
-        Self { group, members, unfilled, excess, retirements, doomed, shut_down }
+        memory.group = Some(self.group.id.clone());
+        memory.doomed = self.doomed.clone();
     }
 
     /// The excess counts as leaving. It is taken from those that are starting first.
-    pub fn number(&self, role: Role) -> u32 {
-        let with = |role| self.members.iter().filter(|member| member.standing.role() == role).count() as u32;
-        let starting_excess = self.excess.min(with(Role::Starting));
-        let serving_excess = (self.excess - starting_excess).min(with(Role::Serving));
-        match role {
-            Role::Serving => with(role) - serving_excess,
-            Role::Starting => with(role) - starting_excess + self.unfilled,
-            Role::Leaving => with(role) + starting_excess + serving_excess,
-            Role::LeftOut => with(role),
+    pub fn number(&self, counted: Counted) -> u32 {
+        let with = |counted| self.members.iter().filter(|member| member.standing.counted() == counted).count() as u32;
+        let starting_excess = self.excess.min(with(Counted::Starting));
+        let serving_excess = (self.excess - starting_excess).min(with(Counted::Serving));
+        match counted {
+            Counted::Serving => with(counted) - serving_excess,
+            Counted::Starting => with(counted) - starting_excess + self.unfilled,
+            Counted::Leaving => with(counted) + starting_excess + serving_excess,
+            Counted::LeftOut => with(counted),
         }
     }
 
     pub fn count(&self) -> u32 {
-        self.number(Role::Serving) + self.number(Role::Starting)
+        self.number(Counted::Serving) + self.number(Counted::Starting)
     }
 
     /// Whether a change in the cloud alone could give the background work something to do.
@@ -212,16 +177,6 @@ impl Census {
         let has_shut_down = |member: &Member| member.node.as_ref().is_some_and(|node| node.has_drained_itself());
         let is_going = |member: &Member| member.standing == Standing::Terminating && has_shut_down(member);
         !self.retirements.is_empty() || self.members.iter().any(is_going)
-    }
-
-    pub fn about_excess(&self) -> Option<String> {
-        let Self { excess, group, .. } = self;
-        (*excess > 0).then(|| {
-            format!(
-                "the group is {excess} over its desired capacity of {}, so the cloud is about to end instances itself",
-                group.desired
-            )
-        })
     }
 
     /// The nodes whose work must find room elsewhere: the doomed, and those that the cloud replaces as unhealthy.
@@ -232,24 +187,22 @@ impl Census {
     }
 
     /// So many nodes going down at once points at the network or the servers, and not at the instances.
-    pub fn outage(&self) -> Option<String> {
-        let (down, live) = self.widespread(Member::is_down)?;
-        Some(format!("{down} of {live} instances have down nodes, so nothing is removed"))
+    pub fn outage(&self) -> Option<Share> {
+        self.widespread(Member::is_down)
     }
 
     /// Nomad forgets nodes that stay down, and the wrong Nomad knows none. Busy machines then look as if they never joined.
-    pub fn too_many_unseen(&self) -> Option<String> {
-        let (unseen, live) = self.widespread(|member| {
+    pub fn too_many_unseen(&self) -> Option<Share> {
+        self.widespread(|member| {
             member.is_down() || matches!(member.standing, Standing::NeverJoined | Standing::Forgotten)
-        })?;
-        Some(format!("{unseen} of {live} instances have a down node or none, so none is replaced"))
+        })
     }
 
-    /// How many live instances it holds for, and of how many, if that is over 45% and more than three.
-    fn widespread(&self, holds: impl Fn(&Member) -> bool) -> Option<(usize, usize)> {
+    /// The live instances that it holds for, if they are over 45% and more than three.
+    fn widespread(&self, holds: impl Fn(&Member) -> bool) -> Option<Share> {
         let live = || self.members.iter().filter(|member| member.is_live());
-        let (some, all) = (live().filter(|member| holds(member)).count(), live().count());
-        (some > 3 && some * 100 > all * 45).then_some((some, all))
+        let share = Share { some: live().filter(|member| holds(member)).count(), of: live().count() };
+        (share.some > 3 && share.some * 100 > share.of * 45).then_some(share)
     }
 }
 

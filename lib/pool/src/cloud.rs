@@ -93,11 +93,18 @@ pub trait Cloud: Send + Sync {
     /// The node attribute that holds the instance's ID.
     const INSTANCE_ATTRIBUTE: &str;
 
+    /// How many groups [`Self::surveys`] reads for the price of one.
+    const GROUPS_A_CALL: usize = 1;
+
     fn group(&self, name: &str) -> impl Future<Output = Result<Group, CloudError>> + Send;
 
-    /// The pool reads groups through this.
     fn survey(&self, name: &str) -> impl Future<Output = Result<Survey, CloudError>> + Send {
         async move { self.group(name).await.map(Survey::from) }
+    }
+
+    /// An answer for each name, in order. The pool reads groups through this, [`Self::GROUPS_A_CALL`] at most at a time.
+    fn surveys(&self, names: &[String]) -> impl Future<Output = Vec<Result<Survey, CloudError>>> + Send {
+        futures_util::future::join_all(names.iter().map(|name| self.survey(name)))
     }
 
     /// Whether the group's records show that it has terminated this instance.

@@ -37,6 +37,15 @@ impl Pool {
         })
     }
 
+    /// Whether some node could be in both.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        let may_agree =
+            |ours: &Option<String>, theirs: &Option<String>| ours.is_none() || theirs.is_none() || ours == theirs;
+        may_agree(&self.class, &other.class)
+            && may_agree(&self.datacenter, &other.datacenter)
+            && may_agree(&self.node_pool, &other.node_pool)
+    }
+
     pub fn has(&self, node: &Node) -> bool {
         self.mismatch(node).is_none()
     }

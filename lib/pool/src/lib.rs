@@ -1,29 +1,36 @@
 //! Node pools for any cloud: who belongs, what fits, which nodes can go, and how they are retired.
 //!
-//! A cloud implements [`Cloud`] and [`Provider`], and serves [`PoolTarget`]. Everything but `engine`, `nomad` and
-//! `target` is pure.
+//! A cloud implements [`Cloud`] and [`Provider`], and serves [`PoolTarget`]. Those three, and the types that they name,
+//! stay compatible from release to release. The rest is public only for Tidewright's own plugins and tests.
 
 mod census;
 mod cloud;
+mod cloud_view;
 mod definition;
 mod engine;
 pub mod fit;
 mod mark;
+mod member;
 mod memory;
 mod nomad;
-mod paced;
+mod pace;
 mod permits;
+mod plan;
+pub mod query;
 mod report;
 mod retirement;
-mod select;
+mod roster;
+mod rule;
+mod selector;
 mod settings;
 mod target;
 pub mod usage;
+mod writers;
 
 pub use cloud::{Activities, Cloud, CloudError, Group, Instance, Lifecycle, Survey, Vacancy};
 pub use definition::Pool;
-pub use engine::Engine;
-pub use memory::Memory;
+pub use engine::{Engine, Outside, Shared};
 pub use nomad::{Drain, Nomad};
+pub use plan::spare::{required_nodes, spare_nodes};
 pub use settings::Settings;
 pub use target::{PoolTarget, Provider};

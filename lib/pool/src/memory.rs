@@ -1,7 +1,7 @@
 //! What a process remembers about a group. Losing it makes timers start again.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     time::Duration,
 };
 
@@ -13,7 +13,7 @@ const UNSURE: Duration = Duration::from_secs(5);
 
 /// Our attempts to terminate one instance.
 #[derive(Clone, Debug)]
-pub(crate) struct Attempts {
+pub struct Attempts {
     pub first: Timestamp,
     /// The cloud took the call, so it is never repeated, even if a lagging read still shows the instance.
     pub accepted: bool,
@@ -43,7 +43,9 @@ impl Attempts {
     pub fn failed(&mut self, error: String, unsure: bool, interval: Duration, now: Timestamp) {
         let wait = Duration::from_secs(1 << self.failures.min(12)).min(interval).mul_f64(0.5 + fastrand::f64());
         self.not_before = after(now, if unsure { wait.max(UNSURE) } else { wait });
-        (self.unsure, self.last_error, self.failures) = (unsure, Some(error), self.failures.saturating_add(1));
+        self.unsure = unsure;
+        self.last_error = Some(error);
+        self.failures = self.failures.saturating_add(1);
     }
 
     pub fn may_take_effect(&self, now: Timestamp) -> bool {
@@ -53,7 +55,7 @@ impl Attempts {
 
 /// The cloud's refusal to terminate an instance.
 #[derive(Clone, Debug)]
-pub(crate) struct Refusal {
+pub struct Refusal {
     pub at: Timestamp,
     pub instance: String,
     pub why: String,
@@ -61,48 +63,62 @@ pub(crate) struct Refusal {
 
 /// Replacements that have yet to copy their `ephemeral_disk` from an empty node.
 #[derive(Clone, Debug)]
-pub(crate) struct DiskCopies {
+pub struct DiskCopies {
     pub allocs: Vec<String>,
     /// When the node's instance is terminated all the same.
     pub limit: Timestamp,
 }
 
-#[derive(Debug, Default)]
-pub struct Memory {
-    /// By node.
-    pub(crate) disk_copies: HashMap<String, DiskCopies>,
-    /// For instances that are not in the group but have a node: whether they are known to have been in it.
-    pub(crate) was_member: HashMap<String, bool>,
-    /// When each instance was first seen without a node.
-    pub(crate) nodeless_since: HashMap<String, Timestamp>,
-    /// The instances that have been seen with a node.
-    pub(crate) joined: HashSet<String>,
-    /// Instances that have left the group, while their nodes still serve.
-    pub(crate) departed: HashSet<String>,
-    /// By instance.
-    pub(crate) attempts: HashMap<String, Attempts>,
-    /// When to send each idle drain again, by node.
-    pub(crate) repeat_at: HashMap<String, Timestamp>,
-    pub(crate) refusal: Option<Refusal>,
-    /// Why the last background pass failed.
-    pub(crate) trouble: Option<String>,
-    /// The group's ID, once it has been read.
-    pub(crate) group: Option<String>,
-    /// When the background work next reads the cloud, unless a node is ready sooner.
-    pub(crate) next_poll: Timestamp,
-    /// The marked nodes as the last background pass saw them.
-    pub(crate) seen: Vec<(String, u64, usize)>,
+/// Enough of a node to tell whether its retirement may have moved on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MarkedNode {
+    pub id: String,
+    pub modify_index: u64,
+    pub allocs: usize,
 }
 
-impl Memory {
+#[derive(Debug, Default)]
+pub struct GroupMemory {
+    /// By node.
+    pub disk_copies: HashMap<String, DiskCopies>,
+    /// For instances that are not in the group but have a node: whether they are known to have been in it.
+    pub was_member: HashMap<String, bool>,
+    /// When each instance was first seen without a node.
+    pub nodeless_since: HashMap<String, Timestamp>,
+    /// The instances that have been seen with a node.
+    pub joined: HashSet<String>,
+    /// As of the last census, for the other groups of the pool.
+    pub doomed: BTreeSet<String>,
+    /// When its policy last asked for `required_nodes`.
+    pub asked_what_fits: Option<Timestamp>,
+    /// By instance.
+    pub attempts: HashMap<String, Attempts>,
+    /// When to send each idle drain again, by node.
+    pub repeat_at: HashMap<String, Timestamp>,
+    pub refusal: Option<Refusal>,
+    /// Why the last background pass failed.
+    pub trouble: Option<String>,
+    /// The group's ID, once it has been read.
+    pub group: Option<String>,
+    /// When the background work next reads the cloud, unless a node is ready sooner.
+    pub next_poll: Timestamp,
+    /// The marked nodes as the last background pass saw them.
+    pub seen: Vec<MarkedNode>,
+}
+
+impl GroupMemory {
     /// A refusal holds scale-in for this long. Otherwise each cooldown would drain a node only to take it back.
-    pub(crate) fn recent_refusal(&self, now: Timestamp) -> Option<&str> {
+    pub fn recent_refusal(&self, now: Timestamp) -> Option<&str> {
         let is_recent = |refusal: &&Refusal| between(refusal.at, now) < Duration::from_secs(15 * 60);
         self.refusal.as_ref().filter(is_recent).map(|refusal| refusal.why.as_str())
     }
 
+    pub fn poll_by(&mut self, time: Timestamp) {
+        self.next_poll = self.next_poll.min(time);
+    }
+
     /// The limit runs from the first time that any copy is seen.
-    pub(crate) fn note_disk_copies(&mut self, node: &str, allocs: Vec<String>, limit: Timestamp) {
+    pub fn note_disk_copies(&mut self, node: &str, allocs: Vec<String>, limit: Timestamp) {
         let known = self.disk_copies.remove(node);
         if !allocs.is_empty() {
             let limit = known.map_or(limit, |known| known.limit);

@@ -43,7 +43,8 @@ impl Permits {
 
 #[test]
 fn every_policys_guards_apply_and_only_one_that_may_act_replaces() {
-    let (mut permits, start) = (Permits::default(), Instant::now());
+    let mut permits = Permits::default();
+    let start = Instant::now();
     let at = |second| start + std::time::Duration::from_secs(second);
     let mut put = |policy, until, finish_only, key| {
         let settings = Settings::new("g", &<_>::default(), &[("node_class", "c"), key].into()).unwrap();
@@ -56,7 +57,8 @@ fn every_policys_guards_apply_and_only_one_that_may_act_replaces() {
     let guards = |second| {
         permits.settings(at(second)).map(|all| [all.respect_protection, all.replace_never_joined, all.trust_token])
     };
-    let (yes, no) = (true, false);
+    let yes = true;
+    let no = false;
     assert_eq!(
         [0, 10, 20, 30, 40].map(guards),
         [Some([yes, yes, no]), Some([no, yes, no]), Some([no, no, no]), Some([no, no, yes]), None]

@@ -3,61 +3,52 @@
 use std::collections::HashSet;
 
 use jiff::Timestamp;
-use tidewright_nomad::{Cluster, Node, NodeStatus};
+use tidewright_nomad::{Alloc, Cluster, Node, NodeStatus};
 use tidewright_sdk::{
     duration::{self, between},
     target::{self, Reach, Status},
 };
 
 use crate::{
-    Activities, Memory, Settings,
-    census::{Census, Member, Role, Standing},
+    Activities, Settings,
+    census::Census,
     mark::Mark,
-    retirement::{Retirement, Stage},
-    select::machine_exemption,
+    member::{Counted, Member, Standing},
+    memory::GroupMemory,
+    plan::{Hold, Snapshot, scale::excess, some_of},
+    retirement::Retirement,
+    rule::{Terms, may_go},
 };
 
-/// The first three, and the number of the rest.
-pub fn some_of(items: &[String], separator: &str) -> String {
-    match items.split_at_checked(3) {
-        Some((first, rest @ [_, ..])) => format!("{}{separator}and {} more", first.join(separator), rest.len()),
-        _ => items.join(separator),
-    }
-}
-
-pub fn status(
-    census: &Census,
-    cluster: &Cluster,
-    activities: &Activities,
-    settings: &Settings,
-    memory: &Memory,
-    now: Timestamp,
-) -> Status {
+pub fn status(snapshot: Snapshot, cluster: &Cluster, activities: &Activities) -> Status {
+    let Snapshot { census, settings, memory, .. } = snapshot;
     let our_drains = cluster.nodes().filter(|node| Mark::on(node).is_some_and(|mark| mark.group == census.group.id));
     Status {
         not_ready: not_ready(census, cluster, activities, settings),
-        serving: census.number(Role::Serving),
-        starting: census.number(Role::Starting),
-        leaving: census.number(Role::Leaving),
+        serving: census.number(Counted::Serving),
+        starting: census.number(Counted::Starting),
+        leaving: census.number(Counted::Leaving),
         last_event: our_drains.filter_map(|node| drain_start(node)).chain(activities.last_event).max(),
         retirements: census.retirements.iter().map(|each| retirement(each, memory)).collect(),
-        warnings: warnings(census, cluster, activities, settings, memory, now),
+        warnings: warnings(snapshot, cluster, activities),
         reach: reach(census, cluster, settings),
         ..Status::default()
     }
 }
 
 fn reach(census: &Census, cluster: &Cluster, settings: &Settings) -> Reach {
-    let with_nodes = || census.members.iter().filter_map(|member| Some((&member.node.as_ref()?.id, member)));
-    let own: HashSet<&String> = with_nodes().map(|(node, _)| node).chain(&census.doomed).collect();
+    let with_nodes = || census.members.iter().filter_map(|member| Some((member.node.as_ref()?, member)));
+    let own: HashSet<&String> = with_nodes().map(|(node, _)| &node.id).chain(&census.doomed).collect();
     let was_retired = |node| Mark::on(node).is_some_and(|mark| mark.group == census.group.id);
     let foreign = settings.pool.nodes(cluster).filter(|node| !own.contains(&node.id) && !was_retired(node));
-    let kept = with_nodes()
-        .filter(|(_, member)| member.standing == Standing::Serving && machine_exemption(member, settings).is_some());
+    let kept = with_nodes().filter(|(node, member)| {
+        let terms = Terms::of_drain(member, settings, None);
+        member.standing == Standing::Serving && may_go(node, cluster.allocs_on(&node.id), terms).is_err()
+    });
     Reach {
         group: census.group.id.clone(),
         foreign: foreign.map(|node| node.id.clone()).collect(),
-        kept: kept.map(|(node, _)| node.clone()).collect(),
+        kept: kept.map(|(node, _)| node.id.clone()).collect(),
         doomed: census.doomed.clone(),
         unseen_from: cluster.nodes().map(|node| node.create_index).max().unwrap_or(0).saturating_add(1),
     }
@@ -79,21 +70,14 @@ fn drain_start(node: &Node) -> Option<Timestamp> {
     node.last_drain.as_ref()?.started_at.parse().ok()
 }
 
-fn retirement(retirement: &Retirement, memory: &Memory) -> target::Retirement {
+fn retirement(retirement: &Retirement, memory: &GroupMemory) -> target::Retirement {
     let copies = memory.disk_copies.get(&retirement.node.id);
     let copying = copies.iter().flat_map(|copies| &copies.allocs).map(|alloc| format!("{alloc} to copy its disk"));
-    let state = match retirement.stage {
-        Stage::Draining => "draining",
-        Stage::Empty => "empty",
-        Stage::Terminating => "terminating",
-        Stage::Gone => "gone",
-        Stage::Returning => "returning",
-    };
     target::Retirement {
         node: retirement.node.id.clone(),
         instance: retirement.mark.instance.clone(),
-        state: state.into(),
-        waiting_for: retirement.waiting_for.iter().cloned().chain(copying).collect(),
+        state: retirement.stage.to_string(),
+        waiting_for: retirement.waiting_for.iter().map(Alloc::label).chain(copying).collect(),
         since: drain_start(&retirement.node),
         deadline: copies.map(|copies| copies.limit).or(retirement.node.drain_deadline.parse().ok()),
     }
@@ -130,12 +114,9 @@ fn mismatch(node: &Node, settings: &Settings) -> Option<String> {
 }
 
 fn warnings(
-    census: &Census,
+    Snapshot { census, settings, memory, now }: Snapshot,
     cluster: &Cluster,
     activities: &Activities,
-    settings: &Settings,
-    memory: &Memory,
-    now: Timestamp,
 ) -> Vec<String> {
     let mut warnings = Vec::new();
     warnings.extend(
@@ -176,8 +157,9 @@ fn warnings(
             .map(|why| format!("a node was taken back because its termination was refused: {why}")),
     );
     warnings.extend(memory.trouble.as_ref().map(|why| format!("retirements are waiting: {why}")));
-    warnings.extend(census.outage().or_else(|| census.too_many_unseen().filter(|_| settings.replace_never_joined)));
-    warnings.extend(census.about_excess());
+    let unseen = census.too_many_unseen().filter(|_| settings.replace_never_joined).map(Hold::TooManyUnseen);
+    let holds = census.outage().map(Hold::Outage).or(unseen).into_iter().chain(excess(census, "the group"));
+    warnings.extend(holds.map(|hold| hold.to_string()));
     warnings.extend(cost_of_the_deadline(census, cluster, settings));
     warnings.extend(unjudged_nodes(cluster, settings));
     warnings.extend(census.group.warnings.iter().cloned());
@@ -213,17 +195,12 @@ fn unjudged_nodes(cluster: &Cluster, settings: &Settings) -> Option<String> {
 }
 
 /// Every instance of the group, and then every other live node with the reason that it is left out.
-pub fn members(census: &Census, cluster: &Cluster, attribute: &str, settings: &Settings) -> Vec<target::Member> {
+pub fn members(census: &Census, cluster: &Cluster, settings: &Settings) -> Vec<target::Member> {
+    let attribute = census.attribute;
     let own = census.members.iter().map(|member| target::Member {
         node: member.node.as_ref().map(|node| node.id.clone()).unwrap_or_default(),
         instance: member.instance.id.clone(),
-        state: match member.standing.role() {
-            Role::Serving => "serving",
-            Role::Starting => "starting",
-            Role::Leaving => "leaving",
-            Role::LeftOut => "left_out",
-        }
-        .into(),
+        state: member.standing.counted().to_string(),
         why: why(member, settings),
     });
     let matched: HashSet<&str> =
@@ -244,7 +221,7 @@ pub fn members(census: &Census, cluster: &Cluster, attribute: &str, settings: &S
             target::Member {
                 node: node.id.clone(),
                 instance: instance.unwrap_or_default().into(),
-                state: "left_out".into(),
+                state: Counted::LeftOut.to_string(),
                 why,
             }
         });

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tidewright_sdk::{Config, Error, Key, KeyType, Result};
 
-use crate::{Drain, Pool, select::Selector};
+use crate::{Drain, Pool, selector::Selector};
 
 const READINESS: [(&str, bool); 2] = [("continuous", false), ("strict", true)];
 const JOIN_ACTIONS: [(&str, bool); 2] = [("report", false), ("terminate", true)];
@@ -37,6 +37,8 @@ pub struct Settings {
     pub(crate) join_timeout: Duration,
     pub(crate) replace_never_joined: bool,
     pub(crate) retry_interval: Duration,
+    /// Three quarters of the time between the policy's evaluations. Zero if the host does not say.
+    pub(crate) status_period: Duration,
     /// How long a termination may take before it is reported. None for no limit.
     pub(crate) patience: Option<Duration>,
 }
@@ -116,6 +118,7 @@ impl Settings {
             join_timeout: positive("node_join_timeout")?,
             replace_never_joined: config.choice("node_join_timeout_action", &JOIN_ACTIONS)?,
             retry_interval,
+            status_period: duration("_nomad_autoscaler_grpc_timeout")?,
             patience: attempts.map(|attempts| retry_interval.saturating_mul(attempts)),
         })
     }

@@ -1,23 +1,26 @@
-//! A target plugin for any cloud: permits, one writer for each group, and the background task.
+//! A target plugin for any cloud: its config, its permits, and the background task of each group.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
     time::{Duration, Instant},
 };
 
+use futures_util::stream::BoxStream;
 use jiff::Timestamp;
-use tidewright_nomad::{Client, Scope, View};
+use tidewright_nomad::View;
 use tidewright_sdk::{
-    Config, Description, Key, KeyType, Plugin, Result, Target, duration,
-    target::{Action, Ask, Permit, Status},
+    Config, Description, Error, Key, KeyType, Plugin, Result, Target, Traits,
+    apm::Series,
+    duration,
+    target::{Action, Ask, Permit, Reach, Scaled, Status},
     wire,
 };
 
 use crate::{
-    Cloud, Engine, Memory, Settings,
-    paced::Paced,
+    Cloud, Engine, Outside, Settings, Shared,
     permits::{Grant, Permits},
+    query::{PoolMetric, PoolQueries, Query},
 };
 
 const PACE: Duration = Duration::from_millis(500);
@@ -37,30 +40,17 @@ pub trait Provider: Cloud + Sized + 'static {
     fn connect(config: &Config) -> impl Future<Output = Result<Self>> + Send;
 }
 
-/// What outlives a reload.
-#[derive(Default)]
-struct GroupState {
-    memory: Mutex<Memory>,
-    /// Held while writing, so that desired capacity is never raised during a terminate call.
-    turn: tokio::sync::Mutex<()>,
-    permits: Mutex<Permits>,
-}
-
-impl GroupState {
-    /// The settings for background work, while any policy permits it.
-    fn permit(&self) -> Option<Settings> {
-        lock(&self.permits).settings(Instant::now())
-    }
-}
-
 pub struct PoolTarget<C> {
-    cloud: Paced<C>,
-    view: View,
+    cloud: C,
     config: Config,
     host_grants_permits: bool,
-    groups: Arc<Mutex<HashMap<String, Arc<GroupState>>>>,
+    /// These three outlive a reload. The first has the view of Nomad.
+    queries: Arc<PoolQueries>,
+    shared: Shared,
+    /// By group.
+    permits: Arc<Mutex<HashMap<String, Permits>>>,
     /// The groups whose background task runs on this configuration.
-    tended: Mutex<Vec<String>>,
+    tended: Mutex<HashSet<String>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -75,76 +65,72 @@ impl<C: Provider> Plugin for PoolTarget<C> {
             .with_keys(tidewright_nomad::keys())
     }
 
+    fn traits() -> Option<Traits> {
+        Some(Traits { answers_pool_queries: true, ..Traits::default() })
+    }
+
     async fn configure(config: Config, previous: Option<&Self>) -> Result<Self> {
         Settings::keys().filter(|key| key.in_plugin).try_for_each(|key| key.check(&key.name, &config))?;
+        let mut shared = previous.map(|previous| previous.shared.clone()).unwrap_or_default();
+        // Other keys may mean another account, whose groups have the same names.
+        if previous.is_some_and(|previous| previous.config != config) {
+            shared.cloud_view = Arc::default();
+        }
         Ok(Self {
-            cloud: Paced::new(C::connect(&config).await?),
-            view: View::new(Client::new(&config)?, Scope::Everything),
+            cloud: C::connect(&config).await?,
             host_grants_permits: config.flag(wire::PERMITS)?.unwrap_or(false),
-            config,
-            groups: previous.map(|previous| previous.groups.clone()).unwrap_or_default(),
+            queries: PoolQueries::renewed(previous.map(|previous| &previous.queries), &config)?,
+            permits: previous.map(|previous| previous.permits.clone()).unwrap_or_default(),
             tended: Mutex::default(),
+            shared,
+            config,
         })
     }
 }
 
 impl<C: Provider> PoolTarget<C> {
-    fn group(&self, policy: &Config) -> Result<(Settings, Arc<GroupState>)> {
-        let settings = Settings::new(policy.required(C::GROUP_KEY)?, &self.config, policy)?;
-        let state = lock(&self.groups).entry(settings.group.clone()).or_default().clone();
-        Ok((settings, state))
+    fn settings(&self, policy: &Config) -> Result<Settings> {
+        Settings::new(policy.required(C::GROUP_KEY)?, &self.config, policy)
     }
 
-    fn engine<'a>(
-        &'a self,
-        settings: &'a Settings,
-        state: &'a GroupState,
-        permitted: &'a (dyn Fn() -> bool + Sync),
-    ) -> Engine<'a, Paced<C>, View> {
-        Engine {
-            cloud: &self.cloud,
-            nomad: &self.view,
-            settings,
-            memory: &state.memory,
-            now: &Timestamp::now,
-            permitted,
-        }
+    fn engine<'a>(&'a self, settings: &'a Settings, permitted: &'a (dyn Fn() -> bool + Sync)) -> Engine<'a, C, View> {
+        let outside = Outside { cloud: &self.cloud, nomad: &self.queries.view, now: &Timestamp::now, permitted };
+        Engine::new(outside, &self.shared, settings)
     }
 
-    fn grant(self: &Arc<Self>, settings: &Settings, state: &Arc<GroupState>, permit: &Permit) {
+    /// The settings for the group's background work, while any policy permits it.
+    fn permitted(&self, group: &str) -> Option<Settings> {
+        lock(&self.permits).get(group)?.settings(Instant::now())
+    }
+
+    fn grant(self: &Arc<Self>, settings: &Settings, permit: &Permit) {
+        let group = &settings.group;
         let until = Instant::now() + duration::between(Timestamp::now(), permit.until).min(LONGEST_PERMIT);
         let grant = Grant { until, settings: settings.clone(), finish_only: permit.finish_only };
-        lock(&state.permits).put(&permit.policy, grant, Instant::now());
-        let mut tended = lock(&self.tended);
-        if !tended.contains(&settings.group) {
-            tended.push(settings.group.clone());
-            tokio::spawn(Self::tend(Arc::downgrade(self), state.clone()));
+        lock(&self.permits).entry(group.clone()).or_default().put(&permit.policy, grant, Instant::now());
+        if lock(&self.tended).insert(group.clone()) {
+            tokio::spawn(Self::tend(Arc::downgrade(self), group.clone()));
         }
     }
 
-    /// A host without permits shows that a policy is live by calling about it, once for each evaluation. Its timeout key
-    /// is three quarters of the time between those calls.
-    fn grant_implicitly(self: &Arc<Self>, policy: &Config, settings: &Settings, state: &Arc<GroupState>) -> Result<()> {
+    /// A host without permits shows that a policy is live by calling about it, once for each evaluation.
+    fn grant_implicitly(self: &Arc<Self>, policy: &Config, settings: &Settings) -> Result<()> {
         if !self.host_grants_permits && !policy.flag("dry-run")?.unwrap_or(false) {
-            let timeout = policy.duration("_nomad_autoscaler_grpc_timeout")?.unwrap_or_default();
-            let until = duration::after(
-                Timestamp::now(),
-                timeout.saturating_mul(2).clamp(Duration::from_secs(30), LONGEST_PERMIT),
-            );
+            let length = settings.status_period.saturating_mul(2).clamp(Duration::from_secs(30), LONGEST_PERMIT);
+            let until = duration::after(Timestamp::now(), length);
             // Such a host does not name the policy, so its keys do.
-            self.grant(settings, state, &Permit { policy: format!("{:?}", policy.0), until, finish_only: false });
+            self.grant(settings, &Permit { policy: format!("{:?}", policy.0), until, finish_only: false });
         }
         Ok(())
     }
 
     /// Ends with the configuration that started it.
-    async fn tend(this: Weak<Self>, state: Arc<GroupState>) {
+    async fn tend(this: Weak<Self>, group: String) {
         while let Some(this) = this.upgrade() {
-            let turn = state.turn.lock().await;
-            if let Some(settings) = state.permit() {
-                this.engine(&settings, &state, &|| state.permit().is_some()).advance().await;
+            if let Some(settings) = this.permitted(&group) {
+                this.engine(&settings, &|| this.permitted(&group).is_some()).advance().await;
             }
-            drop((turn, this));
+            drop(this);
             tokio::time::sleep(PACE).await;
         }
     }
@@ -152,35 +138,52 @@ impl<C: Provider> PoolTarget<C> {
 
 impl<C: Provider> Target for PoolTarget<C> {
     async fn status(self: Arc<Self>, policy: Config, ask: Ask) -> Result<Status> {
-        let (settings, state) = self.group(&policy)?;
+        let settings = self.settings(&policy)?;
         if ask == Ask::Plain {
-            self.grant_implicitly(&policy, &settings, &state)?;
+            self.grant_implicitly(&policy, &settings)?;
         }
-        self.engine(&settings, &state, &|| false).status(ask).await
+        self.engine(&settings, &|| false).status(ask).await
     }
 
     async fn scale(self: Arc<Self>, policy: Config, action: Action) -> Result<()> {
-        let (settings, state) = self.group(&policy)?;
+        self.scale_and_report(policy, action).await.map(drop)
+    }
+
+    async fn scale_and_report(self: Arc<Self>, policy: Config, action: Action) -> Result<Scaled> {
+        let settings = self.settings(&policy)?;
         if action.count.is_none() {
-            return Ok(());
+            return Ok(Scaled::AsAsked);
         }
         let arrived = Instant::now();
         match action.permit_until {
             Some(until) => {
                 let policy = action.meta.get(wire::POLICY_ID).and_then(|id| id.as_str()).unwrap_or_default();
-                let finish_only = lock(&state.permits).of(policy, arrived).is_none_or(|grant| grant.finish_only);
-                self.grant(&settings, &state, &Permit { policy: policy.into(), until, finish_only });
+                let may_start = |permits: &Permits| permits.of(policy, arrived).is_some_and(|grant| !grant.finish_only);
+                let finish_only = !lock(&self.permits).get(&settings.group).is_some_and(may_start);
+                self.grant(&settings, &Permit { policy: policy.into(), until, finish_only });
             }
-            None => self.grant_implicitly(&policy, &settings, &state)?,
+            None => self.grant_implicitly(&policy, &settings)?,
         }
-        let _turn = state.turn.lock().await;
-        let permitted = || arrived.elapsed() < LONGEST_SCALE && state.permit().is_some();
-        self.engine(&settings, &state, &permitted).scale(&action).await
+        let permitted = || arrived.elapsed() < LONGEST_SCALE && self.permitted(&settings.group).is_some();
+        self.engine(&settings, &permitted).scale(&action).await
+    }
+
+    async fn query_pool(&self, query: &str, reach: Reach) -> Result<Series> {
+        let Query::Pool(metric, pool) = Query::parse(query)? else {
+            return Err(Error::failed("a target answers only queries about pools"));
+        };
+        if metric == PoolMetric::RequiredNodes {
+            self.shared.roster.note_fit_query(&reach.group, Timestamp::now());
+        }
+        self.queries.answer(metric, &pool, reach).await
+    }
+
+    fn watch_pool(&self, query: &str) -> BoxStream<'static, ()> {
+        self.queries.watch(query)
     }
 
     fn permit(self: Arc<Self>, policy: Config, permit: Permit) -> Result<bool> {
-        let (settings, state) = self.group(&policy)?;
-        self.grant(&settings, &state, &permit);
+        self.grant(&self.settings(&policy)?, &permit);
         Ok(true)
     }
 }

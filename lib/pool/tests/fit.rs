@@ -4,10 +4,11 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use tidewright_nomad::{Alloc, Blocked, Cluster, Group, GroupId, Job, JobId, JobKind, Node, Resources};
+use tidewright_nomad::{Alloc, Blocked, Cluster, GroupId, Job, JobId, JobKind, Node, Resources, TaskGroup};
 use tidewright_pool::{
     Pool,
     fit::{DrainCheck, Planner},
+    required_nodes,
 };
 
 fn pool() -> Pool {
@@ -19,12 +20,14 @@ fn memory(memory: u64) -> Resources {
 }
 
 fn node(index: u64, size: u64) -> Node {
-    let (id, class, pool) = (index.to_string(), "work".into(), "default".into());
+    let id = index.to_string();
+    let class = "work".into();
+    let pool = "default".into();
     Node { id, class, pool, capacity: memory(size), create_index: index, ..Node::default() }
 }
 
 fn job(cluster: &mut Cluster, name: &str, kind: JobKind, size: u64) -> JobId {
-    let groups = vec![Group { name: "g".into(), count: 1, ask: memory(size), ..Group::default() }];
+    let groups = vec![TaskGroup { name: "g".into(), count: 1, ask: memory(size), ..TaskGroup::default() }];
     let job = Job { id: name.into(), kind, datacenters: vec!["*".into()], groups, ..Job::default() };
     cluster.put_job(job.clone());
     job.key()
@@ -44,7 +47,8 @@ fn a_drain_may_not_take_the_only_place_of_work_that_is_already_moving() {
         [draining, node(1, roomiest), node(2, 600), node(3, 500)].into_iter().for_each(|node| cluster.put_node(node));
         run(&mut cluster, "large", JobKind::Service, 900, "0");
         run(&mut cluster, "small", JobKind::Service, 300, "3");
-        DrainCheck::with(&pool(), &cluster, &<_>::default(), |mut check| check.remove("3"))
+        DrainCheck::with(&pool(), &cluster, &<_>::default(), |mut check| check.remove_up_to(1, &["3"]).remove(0))
+            .map_err(|misfit| misfit.to_string())
     };
     assert_eq!(
         verdict(1000),
@@ -60,7 +64,7 @@ fn the_agents_own_node_is_not_spare() {
     run(&mut cluster, "agent", JobKind::Service, 100, "0");
     run(&mut cluster, "report", JobKind::Batch, 100, "1");
     let required =
-        |own: Option<&str>| Planner::new(own.map(Into::into)).required_nodes(&pool(), &cluster, Timestamp::now()).0;
+        |own: Option<&str>| required_nodes(&mut Planner::default(), &pool(), &cluster, own, Timestamp::now()).nodes;
     assert_eq!((required(None), required(Some("agent"))), (1, 2));
 }
 
@@ -68,7 +72,7 @@ fn required_within(cluster: &Cluster, foreign: &[&str], kept: &[&str]) -> u32 {
     let mut planner = Planner::default();
     planner.reach.foreign.extend(foreign.iter().map(ToString::to_string));
     planner.reach.kept.extend(kept.iter().map(ToString::to_string));
-    planner.required_nodes(&pool(), cluster, Timestamp::now()).0
+    required_nodes(&mut planner, &pool(), cluster, None, Timestamp::now()).nodes
 }
 
 #[test]
@@ -102,7 +106,8 @@ fn a_node_that_the_target_keeps_is_not_spare() {
 
 #[test]
 fn a_group_at_zero_does_not_take_after_a_node_that_its_target_has_not_seen() {
-    let (mut cluster, mut planner) = (Cluster::default(), Planner::default());
+    let mut cluster = Cluster::default();
+    let mut planner = Planner::default();
     let job = job(&mut cluster, "large", JobKind::Service, 900);
     cluster.put_evaluation(Blocked { job, groups: vec![("g".into(), 1)], ..Blocked::default() });
     cluster.put_node(node(1, 500));
@@ -113,7 +118,8 @@ fn a_group_at_zero_does_not_take_after_a_node_that_its_target_has_not_seen() {
 
 #[test]
 fn a_failed_trial_is_remembered_once_its_nodes_are_gone() {
-    let (mut cluster, mut planner) = (Cluster::default(), Planner::default());
+    let mut cluster = Cluster::default();
+    let mut planner = Planner::default();
     cluster.put_node(node(0, 1000));
     run(&mut cluster, "resident", JobKind::Batch, 500, "0");
     let job = job(&mut cluster, "large", JobKind::Service, 900);

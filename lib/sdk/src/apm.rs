@@ -22,18 +22,13 @@ use tidewright_proto::{
 };
 use tonic::{Request, Response, Status, service::Routes};
 
+pub use crate::series::{Point, Series};
 use crate::{
     Error, Plugin, Result,
     serve::{self, Reply, Served},
     target::Reach,
     wire,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Point {
-    pub time: Timestamp,
-    pub value: f64,
-}
 
 /// Equal ends ask for an instant query.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,20 +41,6 @@ impl Range {
     fn from_wire(range: Option<shared::TimeRange>) -> Self {
         let range = range.unwrap_or_default();
         Self { from: wire::time_from(range.from), to: wire::time_from(range.to) }
-    }
-}
-
-/// One series. No points means no data.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Series {
-    pub points: Vec<Point>,
-    /// Sentences for `tidewright explain`.
-    pub notes: Vec<String>,
-}
-
-impl Series {
-    fn to_wire(&self) -> v1::QueryResponse {
-        v1::QueryResponse { timestamped_metric: wire::points_to(&self.points) }
     }
 }
 
@@ -123,7 +104,11 @@ impl<P: Apm> Served<P> {
 impl<P: Apm> ApmPluginService for Served<P> {
     async fn query(&self, request: Request<v1::QueryRequest>) -> Reply<v1::QueryResponse> {
         let v1::QueryRequest { query, time_range } = request.into_inner();
-        Ok(Response::new(self.one_series(ext::NotedQuery { query, time_range, ..Default::default() }).await?.to_wire()))
+        Ok(Response::new(
+            self.one_series(ext::NotedQuery { query, time_range, ..Default::default() })
+                .await
+                .map(|series| wire::series_to(&series))?,
+        ))
     }
 
     async fn query_multiple(&self, request: Request<v1::QueryMultipleRequest>) -> Reply<v1::QueryMultipleResponse> {
@@ -133,7 +118,7 @@ impl<P: Apm> ApmPluginService for Served<P> {
             .query(&request.query, Range::from_wire(request.time_range))
             .await
             .map_err(Error::into_status)?;
-        Ok(Response::new(v1::QueryMultipleResponse { timestamped_metric: all.iter().map(Series::to_wire).collect() }))
+        Ok(Response::new(v1::QueryMultipleResponse { timestamped_metric: all.iter().map(wire::series_to).collect() }))
     }
 }
 
@@ -141,7 +126,7 @@ impl<P: Apm> ApmPluginService for Served<P> {
 impl<P: Apm> NotesService for Served<P> {
     async fn query(&self, request: Request<ext::NotedQuery>) -> Reply<ext::NotedPoints> {
         let series = self.one_series(request.into_inner()).await?;
-        Ok(Response::new(ext::NotedPoints { points: Some(series.to_wire()), notes: series.notes }))
+        Ok(Response::new(wire::noted_series_to(series)))
     }
 }
 

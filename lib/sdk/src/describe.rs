@@ -1,7 +1,7 @@
 //! What a plugin says about itself.
 
 use tidewright_proto::ext;
-pub use tidewright_proto::ext::key::Type as KeyType;
+pub use tidewright_proto::ext::{Traits, key::Type as KeyType};
 
 use crate::{Config, Result};
 
@@ -98,7 +98,7 @@ impl Description {
         self
     }
 
-    pub(crate) fn into_wire(self) -> ext::Description {
+    pub(crate) fn into_wire(self, traits: Option<Traits>) -> ext::Description {
         let Self { version, keys, stateless, single_point, ranges_compose, wants_serving_history, .. } = self;
         let key = |Key { name, kind, default, in_plugin, in_policy, required, choices }| ext::Key {
             name,
@@ -116,12 +116,14 @@ impl Description {
             single_point,
             ranges_compose,
             wants_serving_history,
+            traits,
         }
     }
 
     /// For hosts.
     pub fn from_wire(name: &str, wire: ext::Description) -> Self {
-        let ext::Description { version, keys, stateless, single_point, ranges_compose, wants_serving_history } = wire;
+        let ext::Description { version, keys, stateless, single_point, ranges_compose, wants_serving_history, .. } =
+            wire;
         let key = |key: ext::Key| {
             let kind = key.r#type();
             let ext::Key { name, default, in_plugin, in_policy, required, choices, .. } = key;

@@ -3,14 +3,20 @@
 //! An event is always one line, and never holds a value that was given to [`hide`].
 
 use std::{
-    collections::BTreeSet,
     fmt::{self, Write as _},
-    io::Write as _,
-    sync::{PoisonError, RwLock},
+    sync::{LazyLock, PoisonError, RwLock},
 };
 
 use jiff::Timestamp;
-use tracing::{Event, Level, Metadata, Subscriber, field::Field, level_filters::LevelFilter, span};
+use tracing::{Event, Level, Subscriber, field::Field, level_filters::LevelFilter};
+use tracing_subscriber::{
+    filter::Targets,
+    fmt::{FmtContext, FormatEvent, FormatFields, format::Writer},
+    layer::SubscriberExt,
+    registry::LookupSpan,
+};
+
+use crate::Secrets;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -22,23 +28,16 @@ pub struct Options {
     pub module: &'static str,
 }
 
-static SECRETS: RwLock<BTreeSet<String>> = RwLock::new(BTreeSet::new());
+static SECRETS: LazyLock<RwLock<Secrets>> = LazyLock::new(RwLock::default);
 
 /// Has [`scrub`] remove this value from now on. Under six characters, it would match ordinary words.
 pub fn hide(secret: &str) {
-    if secret.len() >= 6 {
-        SECRETS.write().unwrap_or_else(PoisonError::into_inner).insert(secret.into());
-    }
+    SECRETS.write().unwrap_or_else(PoisonError::into_inner).add(secret);
 }
 
 /// The text without any hidden value.
 pub fn scrub(text: String) -> String {
-    let secrets = SECRETS.read().unwrap_or_else(PoisonError::into_inner);
-    // In reverse order, a secret comes before those that are its prefix.
-    secrets
-        .iter()
-        .rev()
-        .fold(text, |text, secret| if text.contains(secret) { text.replace(secret, "[hidden]") } else { text })
+    SECRETS.read().unwrap_or_else(PoisonError::into_inner).hide(&text)
 }
 
 /// The text with line breaks and terminal codes spelled out.
@@ -52,55 +51,35 @@ pub fn one_line(text: &str) -> String {
 
 /// Sends events to stderr for the rest of the process. Only the first call counts.
 pub fn start(options: Options) {
-    let _ = tracing::subscriber::set_global_default(Lines(options));
+    let ours = LevelFilter::from(options.level);
+    // Libraries log requests, and with them credentials, at their lower levels.
+    let levels = Targets::new()
+        .with_default(ours.min(LevelFilter::INFO))
+        .with_target("aws", ours.min(LevelFilter::ERROR))
+        .with_target("tidewright", ours);
+    let lines =
+        tracing_subscriber::fmt::layer().event_format(options).with_writer(std::io::stderr).log_internal_errors(false);
+    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines).with(levels));
 }
 
-struct Lines(Options);
-
-impl Subscriber for Lines {
-    fn enabled(&self, metadata: &Metadata) -> bool {
-        // Libraries log requests, and with them credentials, at their lower levels.
-        let floor = match metadata.target() {
-            ours if ours.starts_with("tidewright") => Level::TRACE,
-            aws if aws.starts_with("aws") => Level::ERROR,
-            _ => Level::INFO,
-        };
-        metadata.is_event() && self.0.level.is_some_and(|level| *metadata.level() <= level.min(floor))
-    }
-
-    fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(self.0.level.into())
-    }
-
-    fn event(&self, event: &Event) {
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Options {
+    fn format_event(&self, _: &FmtContext<S, N>, mut writer: Writer, event: &Event) -> fmt::Result {
         let mut fields = Vec::new();
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
             fields.push((field.name(), scrub(format!("{value:?}"))))
         });
         let metadata = event.metadata();
-        if let (true, Some(file), Some(line)) = (self.0.location, metadata.file(), metadata.line()) {
+        if let (true, Some(file), Some(line)) = (self.location, metadata.file(), metadata.line()) {
             fields.push(("@caller", format!("{file}:{line}")));
         }
-        let line = render(self.0, Timestamp::now(), *metadata.level(), fields) + "\n";
-        let _ = std::io::stderr().write_all(line.as_bytes());
+        writeln!(writer, "{}", render(*self, Timestamp::now(), *metadata.level(), fields))
     }
-
-    fn new_span(&self, _: &span::Attributes) -> span::Id {
-        span::Id::from_u64(1)
-    }
-
-    fn record(&self, _: &span::Id, _: &span::Record) {}
-
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-
-    fn enter(&self, _: &span::Id) {}
-
-    fn exit(&self, _: &span::Id) {}
 }
 
 fn render(options: Options, now: Timestamp, level: Level, mut fields: Vec<(&str, String)>) -> String {
     let mut take = |name| fields.iter().position(|(key, _)| *key == name).map(|index| fields.remove(index).1);
-    let (message, module) = (take("message").unwrap_or_default(), take("module").unwrap_or(options.module.into()));
+    let message = take("message").unwrap_or_default();
+    let module = take("module").unwrap_or(options.module.into());
     if options.json {
         // A Go host reads a timestamp only if it has exactly six decimals.
         let head =

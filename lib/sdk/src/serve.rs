@@ -29,11 +29,22 @@ use tokio::{
 };
 use tonic::{Request, Response, Status, service::Routes, transport::Server};
 
-use crate::{Config, Description, Error, Result, log, wire};
+use crate::{Advice, Config, Description, Error, Feed, Result, Traits, log, wire};
 
 /// What every plugin has.
 pub trait Plugin: Sized + Send + Sync + 'static {
     fn describe() -> Description;
+
+    /// None takes after nomad-autoscaler's plugin of the same name, if there is one. Build them on `Traits::default()`,
+    /// since later releases add fields.
+    fn traits() -> Option<Traits> {
+        None
+    }
+
+    /// For a strategy whose traits say `reviews_checks`: the ways in which a valid check will not do what was meant.
+    fn review(_keys: &Config, _feed: Feed) -> Vec<Advice> {
+        Vec::new()
+    }
 
     /// Builds the plugin from its block's `config`. It runs again at each reload, and is then shown the value that it
     /// replaces, so that memory can be carried over. It should not need the network.
@@ -74,7 +85,12 @@ impl<P: Plugin> BasePluginService for Served<P> {
 #[tonic::async_trait]
 impl<P: Plugin> DescribeService for Served<P> {
     async fn describe(&self, _: Request<ext::DescribeRequest>) -> Reply<ext::Description> {
-        Ok(Response::new(P::describe().into_wire()))
+        Ok(Response::new(P::describe().into_wire(P::traits())))
+    }
+
+    async fn review(&self, request: Request<ext::ReviewRequest>) -> Reply<ext::ReviewResponse> {
+        let (keys, feed) = Feed::from_wire(request.into_inner());
+        Ok(Response::new(ext::ReviewResponse { advice: P::review(&keys, feed) }))
     }
 }
 

@@ -159,7 +159,8 @@ fn input(request: &v1::RunRequest) -> Result<Input> {
 #[tonic::async_trait]
 impl<P: Strategy> StrategyPluginService for Served<P> {
     async fn run(&self, request: Request<v1::RunRequest>) -> Reply<v1::RunResponse> {
-        let (request, plugin) = (request.into_inner(), self.current()?);
+        let request = request.into_inner();
+        let plugin = self.current()?;
         let proposal = input(&request).and_then(|input| plugin.run(&input)).map_err(Error::into_status)?;
         Ok(Response::new(v1::RunResponse {
             action: Some(proposal.into_wire()),

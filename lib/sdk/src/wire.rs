@@ -1,9 +1,12 @@
 //! The protocol's constants and special encodings, for plugins and hosts alike.
 
 use jiff::Timestamp;
-use tidewright_proto::shared::TimestampedMetric;
+use tidewright_proto::{apm::QueryResponse, ext::NotedPoints, shared::TimestampedMetric};
 
-use crate::{Error, Point, Result};
+use crate::{
+    Error, Result,
+    series::{Point, Series},
+};
 
 pub const COOKIE_NAME: &str = "NOMAD_AUTOSCALER_PLUGIN_MAGIC_COOKIE";
 pub const COOKIE: &str = "e082fa04d587a6525d683666fa253d6afda00f20c122c54a80a3ed57fec99ff3";
@@ -64,4 +67,12 @@ pub fn points_to(points: &[Point]) -> Vec<TimestampedMetric> {
 
 pub fn points_from(points: &[TimestampedMetric]) -> Vec<Point> {
     points.iter().map(|point| Point { time: time_from(point.timestamp), value: point.value }).collect()
+}
+
+pub(crate) fn series_to(series: &Series) -> QueryResponse {
+    QueryResponse { timestamped_metric: points_to(&series.points) }
+}
+
+pub(crate) fn noted_series_to(series: Series) -> NotedPoints {
+    NotedPoints { points: Some(series_to(&series)), notes: series.notes }
 }

@@ -8,7 +8,10 @@ use crate::warnings::{self, is_suspended};
 
 const RETAINED: &str = "Terminating:Retained";
 
-pub fn survey(group: &AutoScalingGroup) -> Result<Survey, CloudError> {
+pub fn find(name: &str, all: &[AutoScalingGroup]) -> Result<Survey, CloudError> {
+    let missing = format!("there is no Auto Scaling group {name:?}; check `aws_asg_name` and `aws_region`");
+    let group =
+        all.iter().find(|group| group.auto_scaling_group_name() == Some(name)).ok_or(CloudError::Refused(missing))?;
     let mut survey = Survey::from(read(group)?);
     let retained = group.instances().iter().filter(|instance| state(instance) == RETAINED);
     survey.retained = retained.filter_map(|instance| instance.instance_id()).map(Into::into).collect();

@@ -13,7 +13,7 @@ use aws_config::{
 use aws_sdk_autoscaling::{
     Client,
     config::{self, Credentials},
-    types::Activity,
+    types::{Activity, AutoScalingGroup},
 };
 use errors::explain;
 use tidewright_pool::{Activities, Cloud, CloudError, Group, PoolTarget, Provider, Survey, Vacancy};
@@ -88,6 +88,12 @@ impl Provider for Aws {
 }
 
 impl Aws {
+    async fn describe_groups(&self, names: &[String]) -> Result<Vec<AutoScalingGroup>, CloudError> {
+        let call = self.reads.describe_auto_scaling_groups().set_auto_scaling_group_names(Some(names.into()));
+        let pages = call.into_paginator().page_size(Self::GROUPS_A_CALL as i32).items().send();
+        pages.try_collect().await.map_err(explain("DescribeAutoScalingGroups"))
+    }
+
     /// Only the first page: AWS lists those under way first, then six weeks of the rest, newest first.
     async fn recent_activities(&self, name: &str) -> Result<Vec<Activity>, CloudError> {
         let call = self.reads.describe_scaling_activities().auto_scaling_group_name(name).max_records(100);
@@ -98,20 +104,20 @@ impl Aws {
 impl Cloud for Aws {
     const INSTANCE_ATTRIBUTE: &str = "unique.platform.aws.instance-id";
 
+    /// The most names that AWS takes, given `MaxRecords`.
+    const GROUPS_A_CALL: usize = 100;
+
     async fn group(&self, name: &str) -> Result<Group, CloudError> {
         Ok(self.survey(name).await?.group)
     }
 
     async fn survey(&self, name: &str) -> Result<Survey, CloudError> {
-        let pages =
-            self.reads.describe_auto_scaling_groups().auto_scaling_group_names(name).into_paginator().items().send();
-        let found = pages.try_collect().await.map_err(explain("DescribeAutoScalingGroups"))?;
-        let missing = || {
-            CloudError::Refused(format!(
-                "there is no Auto Scaling group {name:?}; check `aws_asg_name` and `aws_region`"
-            ))
-        };
-        group::survey(found.iter().find(|group| group.auto_scaling_group_name() == Some(name)).ok_or_else(missing)?)
+        group::find(name, &self.describe_groups(&[name.into()]).await?)
+    }
+
+    async fn surveys(&self, names: &[String]) -> Vec<Result<Survey, CloudError>> {
+        let found = self.describe_groups(names).await;
+        names.iter().map(|name| group::find(name, found.as_ref().map_err(CloudError::clone)?)).collect()
     }
 
     async fn activities(&self, name: &str) -> Result<Activities, CloudError> {

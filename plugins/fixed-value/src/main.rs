@@ -1,7 +1,7 @@
 //! The `fixed-value` strategy: a constant count, whatever the metrics.
 
 use tidewright_sdk::{
-    Config, Description, Key, KeyType, Plugin, Result,
+    Config, Description, Key, KeyType, Plugin, Result, Traits,
     strategy::{self, Input, Proposal, Strategy},
 };
 
@@ -20,6 +20,10 @@ impl Plugin for FixedValue {
             Description::new("fixed-value", env!("CARGO_PKG_VERSION"))
                 .with_keys([Key::policy("value", KeyType::Int).required()]);
         Description { stateless: true, single_point: true, ..description }
+    }
+
+    fn traits() -> Option<Traits> {
+        Some(Traits { needs_no_metric: true, ..Traits::default() })
     }
 
     async fn configure(_: Config, _: Option<&Self>) -> Result<Self> {

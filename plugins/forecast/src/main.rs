@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use model::Series;
 use tidewright_sdk::{
-    Config, Description, Error, Key, KeyType, Plugin, Result, duration,
+    Advice, Config, Description, Error, Feed, Key, KeyType, Plugin, Result, Traits, duration,
     number::metric,
     strategy::{self, Input, Proposal, Strategy},
 };
@@ -39,12 +39,13 @@ fn demand(input: &Input, is_total: bool) -> Series {
 
 impl Strategy for Forecast {
     fn run(&self, input: &Input) -> Result<Proposal> {
-        let (is_total, lead) =
-            (input.config.choice("metric", &METRICS)?, input.config.duration("lead_time")?.unwrap_or(LEAD_TIME));
+        let is_total = input.config.choice("metric", &METRICS)?;
+        let lead = input.config.duration("lead_time")?.unwrap_or(LEAD_TIME);
         if lead.as_secs() == 0 || lead.as_secs() > 12 * 3600 {
             return Err(Error::failed("`lead_time` must be from 1s to 12h"));
         }
-        let (nodes, last) = (f64::from(input.count.max(1)), input.last()?);
+        let nodes = f64::from(input.count.max(1));
+        let last = input.last()?;
         // The host also asks with retiring nodes added, so demand is shared among the nodes that really served.
         let sharing = if is_total {
             nodes
@@ -84,6 +85,16 @@ impl Plugin for Forecast {
         Description { stateless: true, wants_serving_history: true, ..description }
     }
 
+    fn traits() -> Option<Traits> {
+        Some(Traits { reviews_checks: true, ..Traits::default() })
+    }
+
+    fn review(_: &Config, feed: Feed) -> Vec<Advice> {
+        let message = "a forecast learns from the query window, and needs over two days; set query_window = \"360h\"";
+        let is_too_short = feed.window <= Duration::from_secs(48 * 3600);
+        is_too_short.then(|| Advice { key: "query_window".into(), message: message.into() }).into_iter().collect()
+    }
+
     async fn configure(_: Config, _: Option<&Self>) -> Result<Self> {
         Ok(Self)
     }
@@ -99,7 +110,8 @@ fn it_never_asks_for_less_than_target_value() {
     let mut raised = 0;
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (count, time) = (random.u32(0..30), |step: i64| jiff::Timestamp::from_second(step * 600).unwrap());
+        let count = random.u32(0..30);
+        let time = |step: i64| jiff::Timestamp::from_second(step * 600).unwrap();
         let point = |step| Point {
             time: time(step),
             value: 70.0 + 50.0 * (step as f64 / 144.0 * std::f64::consts::TAU).sin() + random.f64(),
@@ -113,7 +125,8 @@ fn it_never_asks_for_less_than_target_value() {
             Answer::Up(count) | Answer::Down(count) => count,
             Answer::Hold => count,
         };
-        let (ours, plain) = (wanted(Forecast.run(&input)), wanted(propose(&input, input.last().unwrap())));
+        let ours = wanted(Forecast.run(&input));
+        let plain = wanted(propose(&input, input.last().unwrap()));
         assert!(ours >= plain, "seed {seed}");
         raised += u32::from(ours > plain);
     }

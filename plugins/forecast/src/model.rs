@@ -72,7 +72,8 @@ impl Series {
         let mean = |value: &dyn Fn(i64) -> Option<f64>| {
             (0..points).map(|back| value(now - back * apart)).sum::<Option<f64>>().map(|sum| sum / points as f64)
         };
-        let (actual, usual) = (mean(&|time| self.at(time))?, mean(&|time| self.usual(time, model))?);
+        let actual = mean(&|time| self.at(time))?;
+        let usual = mean(&|time| self.usual(time, model))?;
         let level = if usual > 0.0 { (actual / usual).clamp(0.5, 2.0) } else { 1.0 };
         Some((actual + level * (self.usual(now + ahead, model)? - usual)).max(0.0))
     }
@@ -80,7 +81,9 @@ impl Series {
     /// None unless most of the last day can be checked. Each trial sees only what was known at its time.
     fn errors(&self, now: i64, lead: i64, model: Model) -> Option<Errors> {
         // On a fixed grid, so that the verdict does not flicker from one evaluation to the next.
-        let (pace, mut sums, mut trials) = (DAY / TRIALS, [0.0; 3], 0);
+        let pace = DAY / TRIALS;
+        let mut sums = [0.0; 3];
+        let mut trials = 0;
         for time in (0..TRIALS).map(|back| ((now - lead) / pace - back) * pace) {
             let trial = || {
                 Some((
@@ -155,7 +158,8 @@ mod tests {
     #[test]
     fn a_random_walk_is_no_pattern() {
         for seed in 0..50 {
-            let (mut random, mut level) = (fastrand::Rng::with_seed(seed), 1000.0);
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut level = 1000.0;
             let walk = series(10 * DAY, |_| {
                 level += random.f64() * 20.0 - 10.0;
                 level

@@ -3,9 +3,8 @@
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use tidewright_nomad::{Alloc, ClientStatus, GroupId, View};
+use tidewright_pool::query::{Fold, GroupMetric, Resource};
 use tidewright_sdk::{Error, Result};
-
-use crate::query::{Fold, GroupMetric, Resource};
 
 const AT_ONCE: usize = 4;
 
@@ -19,20 +18,20 @@ struct Stats {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Usage {
-    cpu_stats: Cpu,
-    memory_stats: Memory,
+    cpu_stats: CpuStats,
+    memory_stats: MemoryStats,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Cpu {
+struct CpuStats {
     percent: f64,
     total_ticks: f64,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Memory {
+struct MemoryStats {
     usage: f64,
     #[serde(rename = "RSS")]
     rss: f64,

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tidewright_nomad::{Client, GroupId, JobId, JobKind};
 use tidewright_sdk::{
-    Config, Description, Error, Key, KeyType, Plugin, Result, Target,
+    Config, Description, Error, Key, KeyType, Plugin, Result, Target, Traits,
     target::{self, Action, Ask, Status},
 };
 use writers::Writers;
@@ -26,7 +26,7 @@ struct JobHead {
 
 struct NomadTarget {
     client: Client,
-    scales: Scales,
+    scales: Arc<Scales>,
     writers: Arc<Writers>,
     /// For a policy that names none.
     namespace: String,
@@ -40,11 +40,19 @@ impl Plugin for NomadTarget {
             .with_keys(tidewright_nomad::keys())
     }
 
+    fn traits() -> Option<Traits> {
+        Some(Traits { scales_a_task_group: true, ..Traits::default() })
+    }
+
     async fn configure(config: Config, previous: Option<&Self>) -> Result<Self> {
-        let client = Client::new(&config)?;
+        let client = Client::renewed(previous.map(|previous| &previous.client), &config)?;
+        let scales = match previous.filter(|previous| previous.client == client) {
+            Some(previous) => previous.scales.clone(),
+            None => Arc::new(Scales::new(client.clone())),
+        };
         let namespace = config.text("nomad_namespace").filter(|name| *name != "*").unwrap_or("default").into();
         let writers = previous.map(|previous| previous.writers.clone()).unwrap_or_default();
-        Ok(Self { scales: Scales::new(client.clone()), writers, client, namespace })
+        Ok(Self { scales, writers, client, namespace })
     }
 }
 

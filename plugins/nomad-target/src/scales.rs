@@ -117,7 +117,8 @@ impl Scales {
         let slot = lock(&self.slots).as_mut().map(|slots| {
             let slot = slots.entry(job.clone()).or_default();
             if slot.get().is_some_and(|(expires, _)| *expires < Instant::now()) {
-                (*slot, lifetime) = (Slot::default(), LIFETIME);
+                *slot = Slot::default();
+                lifetime = LIFETIME;
             }
             slot.clone()
         });

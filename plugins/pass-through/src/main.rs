@@ -1,7 +1,7 @@
 //! The `pass-through` strategy: the newest point, less its fraction, is the count.
 
 use tidewright_sdk::{
-    Config, Description, Error, Plugin, Result, number,
+    Config, Description, Error, Plugin, Result, Traits, number,
     strategy::{self, Input, Proposal, Strategy},
 };
 
@@ -23,6 +23,10 @@ impl Plugin for PassThrough {
     fn describe() -> Description {
         let description = Description::new("pass-through", env!("CARGO_PKG_VERSION")).with_keys(Input::step_keys());
         Description { stateless: true, single_point: true, ..description }
+    }
+
+    fn traits() -> Option<Traits> {
+        Some(Traits { takes_a_count: true, ..Traits::default() })
     }
 
     async fn configure(_: Config, _: Option<&Self>) -> Result<Self> {

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use reply::Reply;
 use tidewright_http::{Credentials, Http, Method, Options, StatusCode, Tls, describe, web_url};
 use tidewright_sdk::{
-    Apm, Config, Description, Error, Key, KeyType, Plugin, Result,
+    Apm, Config, Description, Error, Key, KeyType, Plugin, Result, Traits,
     apm::{self, Range, Series},
     duration,
 };
@@ -45,6 +45,10 @@ impl Plugin for Prometheus {
             ])
             .with_keys(texts);
         Description { ranges_compose: true, ..description }
+    }
+
+    fn traits() -> Option<Traits> {
+        Some(Traits { gives_a_point_a_second: true, ..Traits::default() })
     }
 
     async fn configure(config: Config, _: Option<&Self>) -> Result<Self> {

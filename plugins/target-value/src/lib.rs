@@ -21,7 +21,8 @@ pub fn keys() -> impl Iterator<Item = Key> {
 pub fn propose(input: &Input, value: f64) -> Result<Proposal> {
     let target = input.config.float("target")?.ok_or_else(|| Config::missing("target"))?;
     let tolerance = input.config.float("threshold")?.unwrap_or(TOLERANCE);
-    let (count, shown) = (input.count, metric(value));
+    let count = input.count;
+    let shown = metric(value);
     let (factor, ratio) =
         if target == 0.0 { (value, shown.clone()) } else { (value / target, format!("{shown} / {target}")) };
     if factor < 0.0 || !target.is_finite() {

@@ -1,7 +1,9 @@
 //! The `threshold` strategy: change the count while enough points lie within bounds.
 
+mod review;
+
 use tidewright_sdk::{
-    Config, Description, Error, Key, KeyType, Plugin, Result, number,
+    Advice, Config, Description, Error, Feed, Key, KeyType, Plugin, Result, Traits, number,
     strategy::{self, Input, Proposal, Strategy},
 };
 
@@ -22,7 +24,8 @@ fn keys() -> [Key; 6] {
 
 impl Strategy for Threshold {
     fn run(&self, Input { config, points, count, .. }: &Input) -> Result<Proposal> {
-        let (lower, upper) = (config.float("lower_bound")?, config.float("upper_bound")?);
+        let lower = config.float("lower_bound")?;
+        let upper = config.float("upper_bound")?;
         let band = match (lower, upper) {
             (Some(lower), Some(upper)) => format!("from {lower} to under {upper}"),
             (Some(lower), None) => format!("{lower} or more"),
@@ -47,6 +50,14 @@ impl Plugin for Threshold {
     fn describe() -> Description {
         let description = Description::new("threshold", env!("CARGO_PKG_VERSION")).with_keys(keys());
         Description { stateless: true, ..description }
+    }
+
+    fn traits() -> Option<Traits> {
+        Some(Traits { reviews_checks: true, ..Traits::default() })
+    }
+
+    fn review(keys: &Config, feed: Feed) -> Vec<Advice> {
+        review::traps(keys, feed)
     }
 
     async fn configure(_: Config, _: Option<&Self>) -> Result<Self> {

@@ -46,7 +46,8 @@ impl<'a> Rule<'a> {
 
     /// None if it cannot be judged.
     pub fn holds(&self, node: &Node) -> Option<bool> {
-        let (left, right) = (resolve(&self.constraint.left, node), resolve(&self.constraint.right, node));
+        let left = resolve(&self.constraint.left, node);
+        let right = resolve(&self.constraint.right, node);
         let both =
             |test: &dyn Fn(&str, &str) -> bool| Some(left.zip(right).is_some_and(|(left, right)| test(left, right)));
         let has = |set: &str, item: &str| set.split(',').any(|member| member.trim() == item.trim());

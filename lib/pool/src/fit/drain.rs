@@ -2,16 +2,23 @@
 //!
 //! That *some* arrangement fits is not enough: Nomad places one allocation at a time, in no set order, on nodes of its
 //! own choosing, and never repacks. So each group must be sure of a place however all the others have landed.
+//!
+//! Groups of one family are first judged together, as if each were the largest. That is quick, so many nodes can be tried
+//! at once. Where it fails for a single node, each group is judged on its own.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    fmt,
+};
 
-use tidewright_nomad::{Cluster, Group, GroupId, Node, NodeStatus, Resources};
+use tidewright_nomad::{Cluster, GroupId, Node, NodeStatus, Resources, TaskGroup};
 
 use super::{
-    ask::{Ask, blocked_groups},
-    obstacle::Obstacle,
+    blocked::blocked_groups,
+    movers::{Movers, Moving},
+    need::Need,
     rivals::{Lot, Rivals},
-    room::{Room, size},
+    room::Room,
     volumes,
 };
 use crate::Pool;
@@ -19,23 +26,45 @@ use crate::Pool;
 /// Roughly, the nodes and groups that one check may look at. It then refuses, and a later evaluation takes more.
 const EFFORT: usize = 1_500_000;
 
-/// The allocations of one group that need a place.
-#[derive(Clone, Default)]
-struct Moving<'a> {
-    count: u64,
-    size: Resources,
-    /// Where they are now. Blocked ones are nowhere.
-    from: Vec<&'a Node>,
-    /// Whether the nodes that we remove bear on it. If not, it only competes for room.
-    ours: bool,
+/// Why a node's work is not sure of a place.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Misfit {
+    NotServing,
+    TooMuchToCheck,
+    UnreadableJob(GroupId),
+    SeveralProperties(GroupId),
+    Contested(GroupId),
+    Obstructed { group: GroupId, obstacle: String },
+    NoNode(GroupId),
+}
+
+impl fmt::Display for Misfit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotServing => write!(f, "it is not serving"),
+            Self::TooMuchToCheck => write!(f, "its work is more than one evaluation can check"),
+            Self::UnreadableJob(group) => write!(f, "{group} has a job that cannot be read"),
+            Self::SeveralProperties(group) => {
+                write!(f, "{group} has several distinct_property constraints, which cannot be judged together")
+            }
+            Self::Contested(group) => {
+                write!(f, "{group} might find the nodes that stay filled by the other work that moves")
+            }
+            Self::Obstructed { group, obstacle } => {
+                write!(f, "{group} would not fit on the nodes that stay: {obstacle}")
+            }
+            Self::NoNode(group) => write!(f, "{group} would have no node to move to"),
+        }
+    }
 }
 
 pub struct DrainCheck<'a> {
-    cluster: &'a Cluster,
-    staying: Vec<Room<'a>>,
-    asks: BTreeMap<&'a GroupId, Ask<'a>>,
-    moving: BTreeMap<&'a GroupId, Moving<'a>>,
-    mhz_per_core: u64,
+    rooms: Vec<Room<'a>>,
+    /// By node ID.
+    indexes: HashMap<&'a str, usize>,
+    /// One for each room.
+    is_removed: Vec<bool>,
+    movers: Movers<'a>,
     effort: usize,
 }
 
@@ -49,156 +78,209 @@ impl<'a> DrainCheck<'a> {
         check: impl FnOnce(DrainCheck) -> T,
     ) -> T {
         let blocked = blocked_groups(cluster);
-        // A stopping allocation keeps its room until it has ended.
         let staying = pool.nodes(cluster).filter(|node| node.is_serving() && !doomed.contains(&node.id));
-        let staying = Room::of(staying, cluster, |_| true);
-        let mhz_per_core = staying.iter().map(|room| room.node.mhz_per_core).max().unwrap_or(0);
-        let mut this =
-            DrainCheck { cluster, staying, asks: BTreeMap::new(), moving: BTreeMap::new(), mhz_per_core, effort: 0 };
+        // A stopping allocation keeps its room until it has ended.
+        let rooms = Room::of(staying, cluster, |_| true);
+        let mut movers = Movers::new(cluster, rooms.iter().map(|room| room.node.mhz_per_core).max().unwrap_or(0));
         for (id, count) in &blocked {
-            this.add(id, u64::from(*count), Resources::default(), None);
+            movers.add_blocked(id, u64::from(*count));
         }
         let is_emptying =
             |node: &&Node| (node.draining || doomed.contains(&node.id)) && node.status == NodeStatus::Ready;
         for node in pool.nodes(cluster).filter(is_emptying) {
-            for alloc in cluster.allocs_on(&node.id).filter(|alloc| alloc.must_move()) {
-                this.add(&alloc.group, 1, alloc.resources, Some(node));
+            movers.add_services_of(node, false);
+        }
+        // What has no place here whatever we do is neither ours to save nor a rival.
+        for (mover, moving) in movers.groups.iter().zip(&mut movers.moving) {
+            if mover.need.as_ref().is_some_and(|need| !rooms.iter().any(|room| might_fit(need, room))) {
+                *moving = Moving::default();
             }
         }
-        this.moving
-            .retain(|id, _| this.asks.get(id).is_none_or(|ask| this.staying.iter().any(|room| might_fit(ask, room))));
-        check(this)
+        let indexes = rooms.iter().enumerate().map(|(index, room)| (room.node.id.as_str(), index)).collect();
+        check(DrainCheck { is_removed: vec![false; rooms.len()], rooms, indexes, movers, effort: 0 })
     }
 
-    /// Adds the node to those that go, if that is safe. Otherwise it says why not, and nothing changes.
-    pub fn remove(&mut self, node: &str) -> Result<(), String> {
-        let index = self.staying.iter().position(|room| room.node.id == node).ok_or("it is not serving")?;
-        let (room, before) = (self.staying.swap_remove(index), self.moving.clone());
-        // It bears on what could have moved there, and on all that its own services compete with.
-        let competes = self.cluster.allocs_on(node).any(|alloc| alloc.must_move());
-        for (id, moving) in &mut self.moving {
-            let ask = self.asks.get(id);
+    /// Removes up to `most` of these nodes, the earlier ones first. Returns a verdict for each that it came to.
+    pub fn remove_up_to(&mut self, most: usize, nodes: &[&str]) -> Vec<Result<(), Misfit>> {
+        let mut verdicts = Vec::new();
+        let mut wanted = most;
+        let mut at_once = most;
+        while wanted > 0 && verdicts.len() < nodes.len() && self.effort <= EFFORT {
+            let rest = &nodes[verdicts.len()..];
+            let batch = &rest[..at_once.min(wanted).min(rest.len())];
+            match self.remove(batch) {
+                Ok(()) => {
+                    verdicts.extend(batch.iter().map(|_| Ok(())));
+                    wanted -= batch.len();
+                    at_once += at_once.div_ceil(2);
+                }
+                Err(misfit) if batch.len() == 1 => verdicts.push(Err(misfit)),
+                Err(_) => at_once = batch.len() / 2,
+            }
+        }
+        verdicts
+    }
+
+    /// Adds all these nodes to those that go, if that is safe. Otherwise nothing changes.
+    fn remove(&mut self, nodes: &[&str]) -> Result<(), Misfit> {
+        let index_of = |node: &&str| self.indexes.get(node).copied().filter(|index| !self.is_removed[*index]);
+        let indexes: Vec<usize> = nodes.iter().map(index_of).collect::<Option<_>>().ok_or(Misfit::NotServing)?;
+        let before = self.movers.moving.clone();
+        self.take_out(&indexes);
+        let verdict = self.judge(nodes.len() == 1);
+        if verdict.is_err() {
+            self.movers.moving = before;
+            indexes.iter().for_each(|index| self.is_removed[*index] = false);
+        }
+        verdict
+    }
+
+    fn take_out(&mut self, indexes: &[usize]) {
+        let mut services = 0;
+        for index in indexes {
+            self.is_removed[*index] = true;
+            services += self.movers.add_services_of(self.rooms[*index].node, true);
+        }
+        self.effort += services;
+        // They bear on what could have moved there, and on all that their own services compete with.
+        for (mover, moving) in self.movers.groups.iter().zip(&mut self.movers.moving) {
             // Nothing could make blocked work that is unjudged sure of a place, so it would hold every node.
-            if moving.from.is_empty() && ask.is_some_and(|ask| ask.group.unjudged.is_some()) {
+            let is_unjudged = mover.need.as_ref().is_some_and(|need| need.group.unjudged.is_some());
+            if moving.is_ours || moving.count == 0 || (is_unjudged && moving.from.is_none()) {
                 continue;
             }
-            moving.ours |= competes || ask.is_some_and(|ask| might_fit(ask, &room));
+            let loses_a_place = |need: &Need<'a>| indexes.iter().any(|index| might_fit(need, &self.rooms[*index]));
+            moving.is_ours = services > 0 || mover.need.as_ref().is_some_and(loses_a_place);
         }
-        for alloc in self.cluster.allocs_on(node).filter(|alloc| alloc.must_move()) {
-            self.add(&alloc.group, 1, alloc.resources, Some(room.node)).ours = true;
-        }
-        let ours: Vec<_> = self.moving.iter().filter(|(_, moving)| moving.ours).map(|(id, _)| *id).collect();
-        let verdict = ours.into_iter().try_for_each(|id| self.sure_of_a_place(id).map_err(|why| format!("{id} {why}")));
-        if verdict.is_err() {
-            self.moving = before;
-            self.staying.push(room);
-        }
-        verdict
     }
 
-    pub fn is_exhausted(&self) -> bool {
-        self.effort > EFFORT
+    fn staying(&self) -> impl Iterator<Item = &Room<'a>> {
+        self.rooms.iter().zip(&self.is_removed).filter(|(_, is_removed)| !**is_removed).map(|(room, _)| room)
     }
 
-    fn add(&mut self, id: &'a GroupId, count: u64, has: Resources, from: Option<&'a Node>) -> &mut Moving<'a> {
-        if !self.asks.contains_key(id) {
-            self.asks.extend(Ask::new(id, self.cluster).map(|ask| (id, ask)));
-        }
-        let asked = self.asks.get(id).map(|ask| size(ask.group, self.mhz_per_core)).unwrap_or_default();
-        let moving = self.moving.entry(id).or_default();
-        moving.count += count;
-        moving.size = moving.size.max(has).max(asked);
-        moving.from.extend(from);
-        moving
-    }
-
-    fn sure_of_a_place(&mut self, id: &'a GroupId) -> Result<(), String> {
-        self.effort += self.moving.len() * 8;
-        if self.is_exhausted() {
-            return Err("is more than one evaluation can check".into());
-        }
-        let mut ask = self.asks.remove(id).ok_or("has a job that cannot be read")?;
-        // Its own place is freed as it moves. Its siblings may not have moved yet.
-        let alone =
-            self.moving.iter().filter(|(other, _)| other.job == id.job).map(|(_, moving)| moving.count).sum::<u64>()
-                == 1;
-        let freed = self.moving.get(id).and_then(|moving| moving.from.first().copied()).filter(|_| alone);
-        freed.into_iter().for_each(|node| ask.tally(id, node, -1));
-        let (verdict, looked_at) = self.contest(&ask);
-        freed.into_iter().for_each(|node| ask.tally(id, node, 1));
-        self.effort += looked_at;
-        self.asks.insert(id, ask);
-        verdict
-    }
-
-    /// The verdict for the last allocation of `ask` to be placed, and the number of rooms that it took.
-    fn contest(&self, ask: &Ask<'a>) -> (Result<(), String>, usize) {
-        let size = self.moving.get(ask.id).map(|moving| moving.size).unwrap_or_default();
-        let rivals = self.rivals_of(ask);
-        let mut properties = ask.spreads.iter().filter(|spread| !spread.is_by_host());
-        let property = properties.next().filter(|_| rivals.spoilers > 0);
-        if property.is_some() && properties.next().is_some() {
-            return (Err("has several distinct_property constraints, which cannot be judged together".into()), 0);
-        }
-
-        let (mut spare, mut values, mut obstacle) = (Vec::new(), HashSet::new(), None);
-        let (mut unfillable, mut needed) = (0, 0);
-        for (index, room) in self.staying.iter().enumerate() {
-            match ask.fits(room) {
-                Err(found @ Obstacle::Unjudged(..)) => obstacle = Some(found),
-                Err(found) => obstacle = obstacle.or(Some(found)),
-                // One sibling can use up a property's value, so each value is worth one room.
-                Ok(())
-                    if room.free.covers(size)
-                        && property.is_none_or(|spread| values.insert(spread.value(room.node))) =>
-                {
-                    let left = room.free.less(size);
-                    match rivals.needed_to_fill(left) {
-                        None => unfillable += 1,
-                        Some(count) => needed += count,
-                    }
-                    if unfillable > rivals.spoilers || (rivals.spoilers == 0 && needed > rivals.count) {
-                        return (Ok(()), index);
-                    }
-                    spare.push(left);
-                }
-                Ok(()) => {}
+    /// With `is_thorough`, the groups of a family that fails get a second chance, each on its own.
+    fn judge(&mut self, is_thorough: bool) -> Result<(), Misfit> {
+        let mut families: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+        let mut singles = Vec::new();
+        for (index, mover, _) in self.movers.iter().filter(|(_, _, moving)| moving.is_ours) {
+            match mover.family {
+                Some(family) => families.entry(family).or_default().push(index),
+                None => singles.push(index),
             }
         }
-        let verdict = match obstacle {
-            _ if rivals.cannot_fill(&spare) => Ok(()),
-            _ if !spare.is_empty() => Err("might find the nodes that stay filled by the other work that moves".into()),
-            Some(obstacle) => Err(format!("would not fit on the nodes that stay: {obstacle}")),
-            None => Err("would have no node to move to".into()),
-        };
-        (verdict, self.staying.len() + spare.len() * 4)
+        let lots = self.movers.iter().map(|(_, _, moving)| Lot { size: moving.size, count: moving.count });
+        let mut everyone = Rivals::new(0, lots.collect());
+        let unreadable = self.movers.iter().filter(|(_, mover, _)| mover.need.is_none());
+        let unreadable: u64 = unreadable.map(|(_, _, moving)| moving.count).sum();
+        self.effort += self.movers.moving.len() * 8;
+        for members in families.into_values() {
+            everyone.spoilers = unreadable + self.most_closed_hosts(&members);
+            if self.is_family_sure(&members, &everyone) {
+                continue;
+            } else if !is_thorough && members.len() > 1 {
+                return Err(Misfit::TooMuchToCheck);
+            }
+            singles.extend(members);
+        }
+        singles.into_iter().try_for_each(|index| self.judge_group(index))
     }
 
-    fn rivals_of(&self, ask: &Ask<'a>) -> Rivals {
+    fn most_closed_hosts(&self, members: &[usize]) -> u64 {
+        let needs = members.iter().filter_map(|index| self.movers.groups[*index].need.as_ref());
+        let spread = needs.filter(|need| !need.spreads.is_empty());
+        spread.map(|need| self.movers.size_of_job(&need.id.job)).max().unwrap_or(0)
+    }
+
+    fn is_family_sure(&mut self, members: &[usize], rivals: &Rivals) -> bool {
+        let Some(need) = members.first().and_then(|index| self.movers.groups[*index].need.as_ref()) else {
+            return false;
+        };
+        let largest =
+            members.iter().map(|index| self.movers.moving[*index].size).fold(Resources::default(), Resources::max);
+        let mut looked_at = 0;
+        let rooms = self.staying().inspect(|_| looked_at += 1);
+        let open = rooms.filter(|room| room.free.covers(largest) && need.suits(room).is_ok());
+        let is_sure = rivals.must_leave_one_of(open.map(|room| room.free.less(largest)));
+        self.effort += looked_at;
+        is_sure
+    }
+
+    fn judge_group(&mut self, index: usize) -> Result<(), Misfit> {
+        self.effort += self.movers.moving.len() * 8;
+        if self.effort > EFFORT {
+            return Err(Misfit::TooMuchToCheck);
+        }
+        let id = self.movers.groups[index].id;
+        // Its own place is freed as it moves. Its siblings may not have moved yet.
+        let of_its_job = self.movers.iter().filter(|(_, mover, _)| mover.id.job == id.job);
+        let moves_alone = of_its_job.map(|(_, _, moving)| moving.count).sum::<u64>() == 1;
+        let freed = self.movers.moving[index].from.filter(|_| moves_alone);
+        self.tally(index, freed, -1);
+        let mut looked_at = 0;
+        let verdict = self.contest(index, &mut looked_at);
+        self.tally(index, freed, 1);
+        self.effort += looked_at * 4;
+        verdict
+    }
+
+    fn tally(&mut self, index: usize, node: Option<&'a Node>, change: i32) {
+        if let (Some(need), Some(node)) = (&mut self.movers.groups[index].need, node) {
+            need.tally(need.id, node, change);
+        }
+    }
+
+    /// The verdict for the group's last allocation to be placed.
+    fn contest(&self, index: usize, looked_at: &mut usize) -> Result<(), Misfit> {
+        let group = || self.movers.groups[index].id.clone();
+        let need = self.movers.groups[index].need.as_ref().ok_or_else(|| Misfit::UnreadableJob(group()))?;
+        let size = self.movers.moving[index].size;
+        let rivals = self.rivals_of(need);
+        let mut properties = need.spreads.iter().filter(|spread| !spread.is_by_host());
+        let property = properties.next().filter(|_| rivals.spoilers > 0);
+        if property.is_some() && properties.next().is_some() {
+            return Err(Misfit::SeveralProperties(group()));
+        }
+
+        let is_open = |room: &&Room<'a>| room.free.covers(size) && need.fits(room).is_ok();
+        // One sibling can use up a property's value, so each value is worth one room.
+        let mut values = HashSet::new();
+        let is_a_new_value = |room: &&Room<'a>| property.is_none_or(|spread| values.insert(spread.value(room.node)));
+        let open = self.staying().inspect(|_| *looked_at += 1).filter(is_open).filter(is_a_new_value);
+        if rivals.must_leave_one_of(open.map(|room| room.free.less(size))) {
+            return Ok(());
+        } else if self.staying().any(|room| is_open(&room)) {
+            return Err(Misfit::Contested(group()));
+        }
+        let obstacles = self.staying().filter_map(|room| need.fits(room).err());
+        match obstacles.min_by_key(|obstacle| obstacle.is_certain()) {
+            Some(obstacle) => Err(Misfit::Obstructed { group: group(), obstacle: obstacle.to_string() }),
+            None => Err(Misfit::NoNode(group())),
+        }
+    }
+
+    fn rivals_of(&self, need: &Need<'a>) -> Rivals {
         let mut spoilers = 0;
-        let mut sizes = Vec::new();
-        for (id, other) in &self.moving {
-            let is_sibling = *id == ask.id;
-            let count = other.count - u64::from(is_sibling);
-            let theirs = if is_sibling { Some(ask) } else { self.asks.get(id) };
-            let spoils = theirs.is_none_or(|theirs| clash(ask.group, theirs.group))
-                || ask.spreads.iter().any(|spread| spread.covers(ask.id, id));
+        let mut lots = Vec::new();
+        for (_, other, moving) in self.movers.iter() {
+            let count = moving.count - u64::from(other.id == need.id);
+            let spoils = other.need.as_ref().is_none_or(|theirs| clash(need.group, theirs.group))
+                || need.spreads.iter().any(|spread| spread.covers(need.id, other.id));
             if spoils {
                 spoilers += count;
             } else if count > 0 {
-                sizes.push(Lot { size: other.size, count });
+                lots.push(Lot { size: moving.size, count });
             }
         }
-        Rivals::new(spoilers, sizes)
+        Rivals::new(spoilers, lots)
     }
 }
 
-fn might_fit<'a>(ask: &Ask<'a>, room: &Room<'a>) -> bool {
-    !ask.fits(room).is_err_and(|obstacle| obstacle.is_certain())
+fn might_fit<'a>(need: &Need<'a>, room: &Room<'a>) -> bool {
+    !need.fits(room).is_err_and(|obstacle| obstacle.is_certain())
 }
 
 /// Whether one allocation of `theirs` could keep ours off a node, however much room is left there.
-fn clash(ours: &Group, theirs: &Group) -> bool {
+fn clash(ours: &TaskGroup, theirs: &TaskGroup) -> bool {
     let shares_a_port = ours.static_ports().any(|port| theirs.static_ports().any(|other| other == port));
     let both_use_devices = !ours.devices.is_empty() && !theirs.devices.is_empty();
     shares_a_port || both_use_devices || volumes::exclude_each_other(ours, theirs)

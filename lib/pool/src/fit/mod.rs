@@ -1,20 +1,25 @@
 //! A model of Nomad's placement rules. What it cannot judge it names, and never assumes to fit.
 
-mod ask;
+mod blocked;
 mod constraint;
 mod demand;
 mod drain;
+mod movers;
+mod need;
 mod obstacle;
+mod pack;
 mod ports;
 mod rivals;
 mod room;
+mod shape;
+mod trial;
 mod version;
 mod volumes;
 
 use std::collections::BTreeSet;
 
 pub use demand::{Demand, Planner};
-pub use drain::DrainCheck;
+pub use drain::{DrainCheck, Misfit};
 use tidewright_nomad::{Alloc, Cluster, GroupId, JobId, VolumeId};
 
 use crate::Pool;
@@ -37,11 +42,11 @@ pub fn missing_volumes(pool: &Pool, cluster: &Cluster) -> BTreeSet<VolumeId> {
 
 /// Whether one more allocation of a group could be placed in the pool now. None if the model cannot tell.
 pub fn has_room_for(group: &GroupId, pool: &Pool, cluster: &Cluster) -> Option<bool> {
-    let ask = ask::Ask::new(group, cluster)?;
+    let need = need::Need::new(group, cluster)?;
     let rooms = room::Room::of(pool.nodes(cluster).filter(|node| node.is_serving()), cluster, Alloc::is_wanted);
     let mut verdict = Some(false);
     for room in &rooms {
-        match ask.fits(room) {
+        match need.fits(room) {
             Ok(()) => return Some(true),
             Err(obstacle) if obstacle.is_certain() => {}
             Err(_) => verdict = None,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tidewright_nomad::{Address, Binding, Group, Node};
+use tidewright_nomad::{Address, Binding, Node, TaskGroup};
 
 use super::{constraint::resolve, obstacle::Obstacle};
 
@@ -24,7 +24,7 @@ impl Ports {
     /// Where the group's static ports would go. Its dynamic ones need only an address here; their number is a resource.
     pub fn assign<'a>(
         &self,
-        group: &'a Group,
+        group: &'a TaskGroup,
         node: &Node,
         tries_every_address: bool,
     ) -> Result<Vec<Binding>, Obstacle<'a>> {

@@ -23,7 +23,7 @@ pub struct Rivals {
     /// Those that can each spoil a whole node: by a port, a device, a volume or a `distinct_*` constraint.
     pub spoilers: u64,
     /// The rest, which only take room.
-    pub count: u64,
+    count: u64,
     lots: Vec<Lot>,
     /// For each resource.
     ladders: [Vec<Rung>; Resources::COUNT],
@@ -55,8 +55,26 @@ impl Rivals {
         }
     }
 
+    /// Whether one of these rooms must stay open. Each is given as what it has to spare beyond the allocation's size.
+    pub fn must_leave_one_of(&self, rooms: impl Iterator<Item = Resources>) -> bool {
+        let mut spare = Vec::new();
+        let mut unfillable = 0;
+        let mut needed = 0;
+        for room in rooms {
+            match self.needed_to_fill(room) {
+                None => unfillable += 1,
+                Some(count) => needed += count,
+            }
+            if unfillable > self.spoilers || (self.spoilers == 0 && needed > self.count) {
+                return true;
+            }
+            spare.push(room);
+        }
+        self.cannot_fill(&spare)
+    }
+
     /// The fewest rivals that take more than `spare` of something. None if all of them together do not.
-    pub fn needed_to_fill(&self, spare: Resources) -> Option<u64> {
+    fn needed_to_fill(&self, spare: Resources) -> Option<u64> {
         let needed = |part: usize| {
             let spare = spare.parts()[part];
             let rungs = &self.ladders[part];
@@ -70,9 +88,8 @@ impl Rivals {
         self.total.parts()[part] > spare.parts()[part]
     }
 
-    /// Whether one of these rooms must stay open, going by the rivals' number or by their bulk. The spoilers are taken
-    /// to spoil the best ones.
-    pub fn cannot_fill(&self, spare: &[Resources]) -> bool {
+    /// Going by the rivals' number or by their bulk. The spoilers are taken to spoil the best rooms.
+    fn cannot_fill(&self, spare: &[Resources]) -> bool {
         let unspoilt = spare.len().saturating_sub(self.spoilers as usize);
         unspoilt > 0 && (self.are_too_few(spare, unspoilt) || self.are_too_small(spare, unspoilt))
     }
@@ -97,6 +114,8 @@ impl Rivals {
 
 fn sum_of_lowest(costs: impl Iterator<Item = f64>, how_many: usize) -> f64 {
     let mut costs: Vec<f64> = costs.collect();
-    costs.sort_by(f64::total_cmp);
+    if how_many < costs.len() {
+        costs.select_nth_unstable_by(how_many, f64::total_cmp);
+    }
     costs.iter().take(how_many).sum()
 }

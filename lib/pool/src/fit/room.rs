@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tidewright_nomad::{Alloc, Binding, Cluster, Device, Group, GroupId, Node, Resources};
+use tidewright_nomad::{Alloc, Binding, Cluster, Device, GroupId, Node, Resources, TaskGroup};
 
 use super::ports::Ports;
 
@@ -62,15 +62,15 @@ impl<'a> Room<'a> {
     }
 
     /// What the group takes on this node. A reserved core takes its MHz with it.
-    pub fn size_of(&self, group: &Group) -> Resources {
+    pub fn size_of(&self, group: &TaskGroup) -> Resources {
         size(group, self.node.mhz_per_core)
     }
 
-    pub fn missing_device<'g>(&self, group: &'g Group) -> Option<&'g Device> {
+    pub fn missing_device<'g>(&self, group: &'g TaskGroup) -> Option<&'g Device> {
         if group.devices.is_empty() { None } else { take_devices(&mut self.devices.clone(), &group.devices) }
     }
 
-    pub fn place(&mut self, id: &'a GroupId, group: &Group, static_ports: &[Binding]) {
+    pub fn place(&mut self, id: &'a GroupId, group: &TaskGroup, static_ports: &[Binding]) {
         self.free = self.free.less(self.size_of(group));
         self.ports.hold(static_ports);
         take_devices(&mut self.devices, &group.devices);
@@ -78,7 +78,7 @@ impl<'a> Room<'a> {
     }
 }
 
-pub fn size(group: &Group, mhz_per_core: u64) -> Resources {
+pub fn size(group: &TaskGroup, mhz_per_core: u64) -> Resources {
     group.ask + Resources { cpu: group.ask.cores.saturating_mul(mhz_per_core), ..Resources::default() }
 }
 

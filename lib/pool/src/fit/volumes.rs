@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tidewright_nomad::{Capability, Cluster, DynamicVolume, Group, HostVolume, Job, Node, VolumeAsk, VolumeId};
+use tidewright_nomad::{Capability, Cluster, DynamicVolume, HostVolume, Job, Node, TaskGroup, VolumeAsk, VolumeId};
 
 use super::{
     obstacle::{Doubt, Obstacle, Verdict, worst},
@@ -39,7 +39,7 @@ fn id_for(job: &Job, volume: &HostVolume) -> VolumeId {
 }
 
 /// Whether one allocation of each, on one node, would quarrel over a volume.
-pub fn exclude_each_other(ours: &Group, theirs: &Group) -> bool {
+pub fn exclude_each_other(ours: &TaskGroup, theirs: &TaskGroup) -> bool {
     ours.volumes.iter().any(|wanted| theirs.volumes.iter().any(|other| conflicts(wanted, other)))
 }
 
@@ -47,7 +47,7 @@ fn conflicts(ours: &VolumeAsk, theirs: &VolumeAsk) -> bool {
     ours.source == theirs.source && (ours.is_exclusive() || theirs.is_exclusive())
 }
 
-pub fn verdict<'a>(job: &Job, group: &'a Group, room: &Room, cluster: &Cluster) -> Verdict<'a> {
+pub fn verdict<'a>(job: &Job, group: &'a TaskGroup, room: &Room, cluster: &Cluster) -> Verdict<'a> {
     let by_name = group.volumes.iter().filter(|wanted| wanted.is_host() && !wanted.per_alloc);
     worst(by_name.map(|wanted| {
         let lacks = |what| Obstacle::Lacks { what, name: &wanted.source };

@@ -7,12 +7,17 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Mutex, MutexGuard, PoisonError},
+    task::Poll,
 };
 
-use tidewright_nomad::{Cluster, DrainStatus, Error, JobId, Node, Sight, VolumeId, Work};
+use tidewright_nomad::{Cluster, DrainStatus, Error, JobId, Node, NodeStatus, Sight, VolumeId, Work};
 use tidewright_pool::{Activities, Cloud, CloudError, Drain, Group, Lifecycle, Nomad, Vacancy};
 
-use crate::world::{ATTRIBUTE, Owner, World};
+use crate::{
+    client::Owner,
+    room::Account,
+    world::{ATTRIBUTE, World},
+};
 
 /// Blinds one of the engine's guards, to show that the promise behind it is really checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +27,10 @@ pub enum Blinded {
     OwnNode,
     Permit,
     Lifecycle,
+    Activities,
+    Refreshes,
+    /// Each policy has a writer of its own.
+    Writer,
 }
 
 #[derive(Clone)]
@@ -33,6 +42,11 @@ pub struct State {
     pub blinded: Option<Blinded>,
     /// Crashes at this many more moments before or after a call.
     pub crash_in: Option<u32>,
+    pub has_crashed: bool,
+    /// By policy.
+    pub accounts: BTreeMap<usize, Account>,
+    /// The policies that may drain unchecked.
+    pub is_above_max: BTreeSet<usize>,
     pub permitted: bool,
     pub own_node: Option<String>,
     pub ceiling: u32,
@@ -41,7 +55,11 @@ pub struct State {
     pub writes: BTreeMap<&'static str, u64>,
 }
 
-pub struct Rig(pub Mutex<State>);
+/// One policy's way to the world.
+pub struct Rig<'a> {
+    pub state: &'a Mutex<State>,
+    pub policy: usize,
+}
 
 enum Fault {
     Refused,
@@ -86,14 +104,30 @@ impl State {
         node
     }
 
+    fn check_the_start_of_a_drain(&mut self, node: &str, policy: usize) {
+        let group = self.world.machine(node).map(|machine| machine.group.clone());
+        let is_refreshing = group.is_some_and(|group| self.world.groups[&group].is_refreshing);
+        self.promise(!is_refreshing, "started a drain during a refresh");
+        self.accounts.values_mut().for_each(|account| account.drain(node));
+        let strands = self.accounts[&policy].strands_our_work(&mut self.world.random);
+        self.promise(!strands || self.is_above_max.contains(&policy), "drained a node whose work had nowhere to go");
+    }
+
     fn owner(&self, node: &str) -> Option<Owner> {
         self.world.clients.get(node).map(|client| client.owner)
     }
 }
 
-impl Rig {
+/// Lets another policy's call run.
+async fn give_way() {
+    let mut has_given_way = false;
+    std::future::poll_fn(|_| if std::mem::replace(&mut has_given_way, true) { Poll::Ready(()) } else { Poll::Pending })
+        .await
+}
+
+impl Rig<'_> {
     pub fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A crash is a call that never returns. The driver then drops the engine, and its memory.
@@ -105,11 +139,13 @@ impl Rig {
             is_time || state.chance(150)
         };
         if crashes {
+            self.state().has_crashed = true;
             std::future::pending::<()>().await;
         }
     }
 
     async fn read_with<T>(&self, look: impl FnOnce(&mut State) -> T) -> Result<T, Fault> {
+        give_way().await;
         self.may_crash().await;
         let mut state = self.state();
         if state.chance(30) {
@@ -159,12 +195,12 @@ fn nomad(_: Fault) -> Error {
     Error::Unreachable("no reply".into())
 }
 
-impl Cloud for Rig {
-    const INSTANCE_ATTRIBUTE: &str = ATTRIBUTE;
+impl Cloud for Rig<'_> {
+    const INSTANCE_ATTRIBUTE: &'static str = ATTRIBUTE;
 
-    async fn group(&self, _: &str) -> Result<Group, CloudError> {
+    async fn group(&self, name: &str) -> Result<Group, CloudError> {
         let describe = |state: &mut State| {
-            let mut group = state.world.describe();
+            let mut group = state.world.describe(name);
             group
                 .instances
                 .iter_mut()
@@ -175,33 +211,42 @@ impl Cloud for Rig {
         self.read_with(describe).await.map_err(cloud)
     }
 
-    async fn activities(&self, _: &str) -> Result<Activities, CloudError> {
-        self.read_with(|_| Activities::default()).await.map_err(cloud)
+    async fn activities(&self, name: &str) -> Result<Activities, CloudError> {
+        let list = |state: &mut State| match state.blinded {
+            Some(Blinded::Activities) => Activities::default(),
+            _ => state.world.activities(name),
+        };
+        self.read_with(list).await.map_err(cloud)
     }
 
-    async fn rollout(&self, _: &str) -> Result<Option<String>, CloudError> {
-        self.read_with(|_| None).await.map_err(cloud)
+    async fn rollout(&self, name: &str) -> Result<Option<String>, CloudError> {
+        let is_seen =
+            |state: &State| state.world.groups[name].is_refreshing && state.blinded != Some(Blinded::Refreshes);
+        self.read_with(|state| is_seen(state).then(|| "a refresh is under way".into())).await.map_err(cloud)
     }
 
-    async fn raise_desired(&self, _: &str, desired: u32) -> Result<(), CloudError> {
+    async fn raise_desired(&self, name: &str, desired: u32) -> Result<(), CloudError> {
         let raise = |state: &mut State| {
-            state.promise(desired > state.world.group.desired, "lowered desired capacity without naming an instance");
-            state.promise(desired <= state.ceiling.min(state.world.group.max), "raised desired capacity too far");
-            state.world.group.desired = desired;
+            let before = state.world.group(name).settings.clone();
+            state.promise(desired > before.desired, "lowered desired capacity without naming an instance");
+            state.promise(desired <= state.ceiling.min(before.max), "raised desired capacity too far");
+            state.world.group(name).settings.desired = desired;
         };
         self.write_with("raise", raise).await.map_err(cloud)
     }
 
     async fn terminate(&self, instance: &str, vacancy: Vacancy) -> Result<(), CloudError> {
         // The group is read before the node is, so it may have changed. AWS refuses then.
+        let Some(group) = self.state().world.machine(instance).map(|machine| machine.group.clone()) else {
+            return Err(CloudError::Refused("no such instance".into()));
+        };
         let is_refused = {
             let mut state = self.state();
+            let Group { desired, min, .. } = state.world.group(&group).settings;
             let is_live = state.world.machine(instance).is_some_and(|machine| machine.ends.is_none());
             let was_us = state.world.machine(instance).is_some_and(|machine| !machine.instance.healthy);
             state.promise(!was_us, "terminated an instance twice");
-            !is_live
-                || (vacancy == Vacancy::Close && state.world.group.desired <= state.world.group.min)
-                || state.chance(30)
+            !is_live || (vacancy == Vacancy::Close && desired <= min) || state.chance(30)
         };
         if is_refused {
             return Err(CloudError::Refused("ValidationError".into()));
@@ -214,13 +259,13 @@ impl Cloud for Rig {
                 ),
                 Some(client) => {
                     state.promise(
-                        client.node.ineligible && !client.node.draining && client.allocs.is_empty(),
+                        client.node.ineligible && !client.node.draining && client.work.is_empty(),
                         "terminated an instance before its node had drained",
                     );
                     state.promise(client.owner == Owner::Us, "terminated someone else's node");
                 }
             }
-            state.world.group.desired -= u32::from(vacancy == Vacancy::Close);
+            state.world.group(&group).settings.desired -= u32::from(vacancy == Vacancy::Close);
             state.world.shut_down(instance);
             state.world.machine(instance).into_iter().for_each(|machine| machine.instance.healthy = false);
         };
@@ -228,7 +273,7 @@ impl Cloud for Rig {
     }
 }
 
-impl Nomad for Rig {
+impl Nomad for Rig<'_> {
     async fn read<T: Send>(&self, look: impl FnOnce(&Cluster) -> T + Send) -> Result<T, Error> {
         // `look` asks for the time, which needs the lock.
         let view = std::mem::take(&mut self.state().view);
@@ -250,7 +295,11 @@ impl Nomad for Rig {
     }
 
     async fn relist(&self) -> Result<(), Error> {
-        self.read_with(State::catch_up).await.map_err(nomad)
+        let list = |state: &mut State| {
+            state.catch_up();
+            state.accounts.insert(self.policy, Account::of(&state.world));
+        };
+        self.read_with(list).await.map_err(nomad)
     }
 
     async fn node(&self, id: &str) -> Result<Option<Node>, Error> {
@@ -260,7 +309,7 @@ impl Nomad for Rig {
     async fn work_on(&self, node: &str) -> Result<Work, Error> {
         let list = |state: &mut State| {
             let client = state.world.clients.get(node).filter(|_| state.blinded != Some(Blinded::Allocations));
-            let allocs = client.into_iter().flat_map(|client| &client.allocs).map(|(alloc, _)| alloc.clone());
+            let allocs = client.into_iter().flat_map(|client| client.allocs()).cloned();
             Work { allocs: allocs.collect(), copying: Vec::new() }
         };
         self.read_with(list).await.map_err(nomad)
@@ -284,6 +333,9 @@ impl Nomad for Rig {
                 "changed the drain of someone else's node",
             );
             state.promise(state.own_node.as_deref() != Some(node), "drained the agent's own node");
+            if drain.is_some() && !repeats {
+                state.check_the_start_of_a_drain(node, self.policy);
+            }
             let World { clients, index, now, .. } = &mut state.world;
             match (clients.get_mut(node), drain) {
                 (Some(client), Some(drain)) => client.start_drain(
@@ -317,6 +369,9 @@ impl Nomad for Rig {
         let change = |state: &mut State| {
             let has_left = state.world.machine(node).is_none();
             state.promise(has_left, "purged a node whose instance is in the group");
+            let is_on = state.world.departed.iter().any(|departed| departed.instance == node);
+            let is_up = state.world.clients.get(node).is_some_and(|client| client.node.status != NodeStatus::Down);
+            state.promise(!(is_on && is_up), "purged a node that would register again");
             state.world.clients.remove(node);
         };
         self.write_node("purge", node, change).await

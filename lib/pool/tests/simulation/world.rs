@@ -1,50 +1,56 @@
-//! A cloud group and a Nomad cluster in virtual time, and the things that happen to them from outside.
+//! Cloud groups and a Nomad cluster in virtual time, and what they do by themselves.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use fastrand::Rng;
 use jiff::Timestamp;
 use tidewright_nomad::{
-    Alloc, ClientStatus, Cluster, DrainStatus, Group as TaskGroup, GroupId, Job, JobId, JobKind, LastDrain, Node,
-    NodeEvent, NodeStatus, Resources,
+    Alloc, ClientStatus, Cluster, DrainStatus, GroupId, Job, JobId, JobKind, Node, NodeStatus, Resources, TaskGroup,
 };
-use tidewright_pool::{Group, Instance, Lifecycle};
+use tidewright_pool::{Activities, Group, Instance, Lifecycle};
+
+use crate::client::{Client, Running};
 
 pub const ATTRIBUTE: &str = "instance";
-
-/// Who last took a node out of service. The engine cannot see this; it is what its writes are judged by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Owner {
-    Nobody,
-    Us,
-    Operator,
-}
+const NODE_CPU: u64 = 1000;
+/// A node holds only a few of these, so fit binds.
+const WORK_SIZES: [u64; 3] = [100, 300, 600];
 
 #[derive(Clone)]
 pub struct Machine {
+    pub group: String,
     pub instance: Instance,
     /// When it joins Nomad, if it ever does, and when it leaves the group.
     pub joins: Option<i64>,
     pub ends: Option<i64>,
 }
 
+/// A machine that has left its group, and is still shutting down.
 #[derive(Clone)]
-pub struct Client {
-    pub node: Node,
-    pub owner: Owner,
-    pub deadline: Option<i64>,
-    /// All its allocations were stopping when the drain began, so Nomad does not see them end.
-    pub overlooked: bool,
-    /// Each with the time at which it ends by itself.
-    pub allocs: Vec<(Alloc, Option<i64>)>,
+pub struct Departed {
+    pub group: String,
+    pub instance: String,
+    off_at: i64,
+}
+
+#[derive(Clone, Default)]
+pub struct CloudGroup {
+    /// Without its instances.
+    pub settings: Group,
+    pub is_refreshing: bool,
+    pub launches_fail: bool,
+    last_event: Option<Timestamp>,
+    launch_failure: Option<String>,
 }
 
 #[derive(Clone)]
 pub struct World {
     pub random: Rng,
     pub now: i64,
-    pub group: Group,
+    /// By name.
+    pub groups: BTreeMap<String, CloudGroup>,
     pub machines: Vec<Machine>,
+    pub departed: Vec<Departed>,
     /// By node ID, which is also the instance ID.
     pub clients: BTreeMap<String, Client>,
     pub index: u64,
@@ -54,278 +60,204 @@ pub fn time(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap_or_default()
 }
 
-fn group_of(kind: JobKind) -> GroupId {
-    GroupId { job: JobId { namespace: "default".into(), id: format!("{kind:?}") }, name: "g".into() }
+fn cpu(cpu: u64) -> Resources {
+    Resources { cpu, ..Resources::default() }
 }
 
-impl Client {
-    pub fn note(&mut self, index: &mut u64, event: Option<NodeEvent>) {
-        *index += 1;
-        self.node.modify_index = *index;
-        self.node.events.extend(event.map(|event| (*index, event)));
-        let surplus = self.node.events.len().saturating_sub(10);
-        self.node.events.drain(..surplus);
-    }
-
-    pub fn start_drain(
-        &mut self,
-        index: &mut u64,
-        owner: Owner,
-        deadline: Option<i64>,
-        meta: BTreeMap<String, String>,
-    ) {
-        let (event, old) =
-            (if self.node.draining { NodeEvent::Changed } else { NodeEvent::DrainSet }, self.node.last_drain.take());
-        // Updating a drain without meta keeps the meta that it had.
-        let meta = old.filter(|_| self.node.draining && meta.is_empty()).map_or(meta, |old| old.meta);
-        if !self.node.draining || self.deadline != deadline {
-            self.overlooked = !self.allocs.is_empty() && self.allocs.iter().all(|(alloc, _)| alloc.stopping);
-        }
-        (self.node.draining, self.node.ineligible, self.owner, self.deadline) = (true, true, owner, deadline);
-        self.node.last_drain = Some(LastDrain { status: DrainStatus::Draining, meta, started_at: String::new() });
-
-        self.note(index, Some(event));
-    }
-
-    pub fn end_drain(&mut self, index: &mut u64, status: DrainStatus, meta: Option<BTreeMap<String, String>>) {
-        if let Some(drain) = self.node.last_drain.as_mut().filter(|_| self.node.draining) {
-            (drain.status, self.node.draining) = (status, false);
-            drain.meta = meta.unwrap_or(drain.meta.clone());
-            self.note(
-                index,
-                Some(if status == DrainStatus::Complete { NodeEvent::DrainComplete } else { NodeEvent::DrainDisabled }),
-            );
-        }
-    }
-
-    pub fn set_eligible(&mut self, index: &mut u64, eligible: bool) {
-        if self.node.ineligible == eligible {
-            (self.node.ineligible, self.owner) = (!eligible, if eligible { Owner::Nobody } else { Owner::Operator });
-            self.note(index, Some(NodeEvent::Changed));
-        }
-    }
-
-    pub fn set_status(&mut self, index: &mut u64, status: NodeStatus, now: i64) {
-        if self.node.status != status {
-            (self.node.status, self.node.status_since) = (status, now);
-            self.allocs.retain(|_| status != NodeStatus::Down);
-            self.note(index, None);
-        }
-    }
+fn job_of(kind: JobKind) -> JobId {
+    JobId { namespace: "default".into(), id: format!("{kind:?}") }
 }
 
 impl World {
-    pub fn new(seed: u64, desired: u32, max: u32) -> Self {
-        let group = Group { id: "g".into(), desired, max, ..Group::default() };
+    /// `sizes` has each group's name and desired capacity.
+    pub fn new(seed: u64, sizes: &[(&str, u32)], max: u32) -> Self {
+        let group = |(name, desired): &(&str, u32)| {
+            let settings = Group { id: name.to_string(), desired: *desired, max, ..Group::default() };
+            (name.to_string(), CloudGroup { settings, ..CloudGroup::default() })
+        };
         let mut world = Self {
             random: Rng::with_seed(seed),
             now: 1_000_000,
-            group,
+            groups: sizes.iter().map(group).collect(),
             machines: Vec::new(),
+            departed: Vec::new(),
             clients: BTreeMap::new(),
             index: 1,
         };
-        (0..12).for_each(|_| world.pass(10));
+        (0..2).for_each(|_| world.pass(100));
         world
     }
 
-    pub fn describe(&self) -> Group {
-        Group {
-            instances: self.machines.iter().map(|machine| machine.instance.clone()).collect(),
-            ..self.group.clone()
-        }
+    pub fn group(&mut self, name: &str) -> &mut CloudGroup {
+        self.groups.get_mut(name).unwrap()
     }
 
-    pub fn cluster(&self, with_allocs: bool) -> Cluster {
-        let mut cluster = Cluster::default();
-        let groups = vec![TaskGroup {
-            name: "g".into(),
-            ask: Resources { cpu: 10, ..Resources::default() },
-            ..TaskGroup::default()
-        }];
-        cluster.put_job(Job {
-            id: "Service".into(),
-            namespace: "default".into(),
-            datacenters: vec!["*".into()],
-            node_pool: "all".into(),
-            groups,
-            ..Job::default()
-        });
-        for client in self.clients.values() {
-            cluster.put_node(client.node.clone());
-            client.allocs.iter().filter(|_| with_allocs).for_each(|(alloc, _)| cluster.put_alloc(alloc.clone()));
-        }
-        cluster
+    pub fn machines_of(&self, group: &str) -> impl Iterator<Item = &Machine> {
+        self.machines.iter().filter(move |machine| machine.group == group)
     }
 
     pub fn machine(&mut self, id: &str) -> Option<&mut Machine> {
         self.machines.iter_mut().find(|machine| machine.instance.id == id)
     }
 
-    pub fn shut_down(&mut self, id: &str) {
-        let ends = self.now + self.random.i64(0..120);
-        if let Some(machine) = self.machine(id) {
-            (machine.instance.lifecycle, machine.ends) = (Lifecycle::Terminating, machine.ends.or(Some(ends)));
+    pub fn describe(&self, name: &str) -> Group {
+        let instances = self.machines_of(name).map(|machine| machine.instance.clone()).collect();
+        Group { instances, ..self.groups[name].settings.clone() }
+    }
+
+    pub fn activities(&self, name: &str) -> Activities {
+        let ending =
+            self.machines_of(name).filter(|machine| machine.ends.is_some()).map(|machine| &machine.instance.id);
+        let departed = self.departed.iter().filter(|departed| departed.group == name);
+        let terminations = ending.chain(departed.map(|departed| &departed.instance));
+        Activities {
+            last_event: self.groups[name].last_event,
+            unfinished: terminations.map(|id| format!("Terminating {id}")).collect(),
+            launch_failure: self.groups[name].launch_failure.clone(),
         }
     }
 
-    /// What the cloud and Nomad do by themselves.
+    pub fn cluster(&self, with_allocs: bool) -> Cluster {
+        let mut cluster = Cluster::default();
+        let task_group = |size: u64| TaskGroup { name: size.to_string(), ask: cpu(size), ..TaskGroup::default() };
+        let JobId { namespace, id } = job_of(JobKind::Service);
+        cluster.put_job(Job {
+            id,
+            namespace,
+            datacenters: vec!["*".into()],
+            node_pool: "all".into(),
+            groups: WORK_SIZES.map(task_group).into(),
+            ..Job::default()
+        });
+        for client in self.clients.values() {
+            cluster.put_node(client.node.clone());
+            client.allocs().filter(|_| with_allocs).for_each(|alloc| cluster.put_alloc(alloc.clone()));
+        }
+        cluster
+    }
+
+    pub fn shut_down(&mut self, id: &str) {
+        let ends = self.now + self.random.i64(0..120);
+        self.end_at(id, ends);
+    }
+
+    pub fn end_at(&mut self, id: &str, ends: i64) {
+        if let Some(machine) = self.machine(id) {
+            machine.instance.lifecycle = Lifecycle::Terminating;
+            machine.ends.get_or_insert(ends);
+        }
+    }
+
     pub fn pass(&mut self, seconds: i64) {
         self.now += seconds;
+        self.end_machines();
+        self.launch_machines();
+        self.join_nodes();
+        self.run_drains();
+    }
+
+    fn end_machines(&mut self) {
         let now = self.now;
         for machine in self.machines.extract_if(.., |machine| machine.ends.is_some_and(|ends| ends <= now)) {
-            self.clients
-                .entry(machine.instance.id)
-                .and_modify(|client| client.set_status(&mut self.index, NodeStatus::Down, now));
+            let off_at = now + self.random.i64(-30..30);
+            self.departed.push(Departed { group: machine.group, instance: machine.instance.id, off_at });
         }
-        while self.machines.iter().filter(|machine| machine.ends.is_none()).count() < self.group.desired as usize {
+        for departed in self.departed.extract_if(.., |departed| departed.off_at <= now) {
+            self.groups.entry(departed.group).and_modify(|group| group.last_event = Some(time(now)));
+            if let Some(client) = self.clients.get_mut(&departed.instance) {
+                client.set_status(&mut self.index, NodeStatus::Down, now);
+            }
+        }
+    }
+
+    fn launch_machines(&mut self) {
+        for name in self.groups.keys().cloned().collect::<Vec<_>>() {
+            let live = self.machines_of(&name).filter(|machine| machine.ends.is_none()).count();
+            (live..self.groups[&name].settings.desired as usize).for_each(|_| self.launch(&name));
+        }
+    }
+
+    fn launch(&mut self, name: &str) {
+        let now = self.now;
+        let group = self.group(name);
+        group.last_event = Some(time(now));
+        group.launch_failure = group.launches_fail.then(|| "no capacity".into());
+        if group.launches_fail {
+            return;
+        }
+        self.index += 1;
+        let instance = Instance {
+            id: format!("i{:06}", self.index),
+            zone: self.random.u8(..2).to_string(),
+            lifecycle: Lifecycle::InService,
+            healthy: true,
+            protected: false,
+        };
+        let joins = Some(now + self.random.i64(10..90));
+        self.machines.push(Machine { group: name.into(), instance, joins, ends: None });
+    }
+
+    fn join_nodes(&mut self) {
+        for machine in self.machines.iter_mut().filter(|machine| machine.joins.is_some_and(|joins| joins <= self.now)) {
+            machine.joins = None;
             self.index += 1;
-            let instance = Instance {
-                id: format!("i{:06}", self.index),
-                zone: self.random.u8(..2).to_string(),
-                lifecycle: Lifecycle::InService,
-                healthy: true,
-                protected: false,
-            };
-            self.machines.push(Machine { instance, joins: Some(now + self.random.i64(10..90)), ends: None });
-        }
-        for machine in self.machines.iter_mut().filter(|machine| machine.joins.is_some_and(|joins| joins <= now)) {
-            (machine.joins, self.index) = (None, self.index + 1);
-            let (id, capacity) = (machine.instance.id.clone(), Resources { cpu: 1000, ..Resources::default() });
+            let id = machine.instance.id.clone();
             let node = Node {
                 attributes: [(ATTRIBUTE, &id)].into_iter().collect(),
                 id: id.clone(),
                 class: "work".into(),
-                capacity,
+                capacity: cpu(NODE_CPU),
                 create_index: self.index,
                 modify_index: self.index,
                 ..Node::default()
             };
-            self.clients.insert(
-                id,
-                Client { node, owner: Owner::Nobody, deadline: None, overlooked: false, allocs: Vec::new() },
-            );
+            self.clients.insert(id, Client::new(node));
         }
+    }
+
+    fn run_drains(&mut self) {
+        let now = self.now;
+        let mut moving = Vec::new();
         for client in self.clients.values_mut() {
-            client.allocs.retain(|(_, ends)| ends.is_none_or(|ends| ends > now));
-            let (draining, is_late) = (client.node.draining, client.deadline.is_some_and(|deadline| deadline <= now));
-            for (alloc, ends) in client
-                .allocs
-                .iter_mut()
-                .filter(|(alloc, _)| draining && !alloc.stopping && (is_late || alloc.must_move()))
-            {
-                (alloc.stopping, *ends) = (true, Some(now + self.random.i64(1..45)));
+            client.work.retain(|running| running.ends.is_none_or(|ends| ends > now));
+            let is_late = client.deadline.is_some_and(|deadline| deadline <= now);
+            for Running { alloc, ends } in client.work.iter_mut().filter(|_| client.node.draining) {
+                if !alloc.stopping && (is_late || alloc.must_move()) {
+                    moving.extend(alloc.must_move().then_some(alloc.resources.cpu));
+                    alloc.stopping = true;
+                    *ends = Some(now + self.random.i64(1..45));
+                }
             }
             // At its deadline a drain ends while allocations are still stopping.
-            if is_late || (client.allocs.is_empty() && !client.overlooked) {
+            if is_late || (client.work.is_empty() && !client.overlooked) {
                 client.end_drain(&mut self.index, DrainStatus::Complete, None);
             }
         }
-    }
-
-    fn pick(&mut self) -> Option<String> {
-        let ids: Vec<_> = self.machines.iter().map(|machine| machine.instance.id.clone()).collect();
-        self.random.choice(ids)
+        moving.into_iter().for_each(|size| self.place(JobKind::Service, size));
     }
 
     pub fn place_work(&mut self) {
-        let (kind, ends) = if self.random.bool() {
-            (JobKind::Service, None)
-        } else {
-            (JobKind::Batch, Some(self.now + self.random.i64(10..900)))
-        };
-        let Some(client) =
-            self.pick().and_then(|id| self.clients.get_mut(&id)).filter(|client| client.node.is_serving())
-        else {
-            return;
-        };
+        let kind = if self.random.bool() { JobKind::Service } else { JobKind::Batch };
+        let size = self.random.choice(WORK_SIZES).unwrap();
+        self.place(kind, size);
+    }
+
+    /// On any node that has room.
+    fn place(&mut self, kind: JobKind, size: u64) {
+        let has_room = |client: &&mut Client| client.node.is_serving() && client.free_cpu() >= size;
+        let open: Vec<_> = self.clients.values_mut().filter(has_room).collect();
+        let Some(client) = self.random.choice(open) else { return };
         self.index += 1;
-        let (id, node, resources) = (
-            self.index.to_string().into(),
-            client.node.id.as_str().into(),
-            Resources { cpu: 10, ..Resources::default() },
-        );
-        client.allocs.push((
-            Alloc {
-                id,
-                node,
-                group: group_of(kind).into(),
-                kind: Some(kind),
-                status: ClientStatus::Running,
-                resources,
-                ..Alloc::default()
-            },
-            ends,
-        ));
-    }
-
-    /// A spot notice: its handler drains the node, and the instance goes two minutes later.
-    pub fn reclaim(&mut self, id: &str) {
-        let ends = self.now + 120;
-        if let Some(client) = self.clients.get_mut(id) {
-            client.start_drain(&mut self.index, Owner::Operator, Some(ends), BTreeMap::new());
-        }
-        self.machine(id).into_iter().for_each(|machine| {
-            (machine.instance.lifecycle, machine.ends) = (Lifecycle::Terminating, machine.ends.or(Some(ends)))
-        });
-    }
-
-    /// One act of an operator, or one accident.
-    pub fn meddle(&mut self) {
-        let (Some(id), act, now) = (self.pick(), self.random.u8(..16), self.now) else { return };
-        let index = &mut self.index;
-        match (act, self.clients.get_mut(&id)) {
-            (0, Some(client)) => client.start_drain(index, Owner::Operator, Some(now + 300), BTreeMap::new()),
-            (1..=5, Some(client)) => {
-                client.end_drain(index, DrainStatus::Canceled, None);
-                client.set_eligible(index, true);
-                // Our old mark is still on it.
-                if act >= 4 {
-                    client.set_eligible(index, false);
-                }
-            }
-            (6, Some(client)) if client.node.draining => {
-                client.end_drain(index, DrainStatus::Canceled, None);
-                client.owner = Owner::Operator;
-            }
-            (7, Some(client)) => client.set_status(
-                index,
-                if client.node.status == NodeStatus::Down { NodeStatus::Ready } else { NodeStatus::Down },
-                now,
-            ),
-            (8, _) => self.reclaim(&id),
-            (9, _) => self.shut_down(&id),
-            (10, _) => self.machine(&id).into_iter().for_each(|machine| machine.instance.protected ^= true),
-            (11, _) => self.group.no_terminations = (self.random.u8(..4) == 0).then(|| "suspended".into()),
-            (12, _) => self.group.min = self.random.u32(..3).min(self.group.desired),
-            (14.., Some(client)) => {
-                client.allocs.iter_mut().for_each(|(alloc, ends)| (alloc.stopping, *ends) = (true, Some(now + 60)))
-            }
-            (_, None) => self.machine(&id).into_iter().for_each(|machine| machine.joins = None),
-            _ => {}
-        }
-    }
-
-    /// The operator tidies up what is theirs. What is ours is left for the engine.
-    pub fn calm(&mut self, replace_never_joined: bool) {
-        (self.group.min, self.group.no_terminations) = (0, None);
-        // The engine leaves more than three to the operator.
-        let are_few =
-            self.machines.iter().filter(|machine| !self.clients.contains_key(&machine.instance.id)).count() <= 3;
-        for machine in &mut self.machines {
-            machine.instance.protected = false;
-            match self.clients.get_mut(&machine.instance.id) {
-                None if replace_never_joined && are_few => {}
-                None => machine.joins = Some(self.now),
-                Some(client) => {
-                    client.allocs.iter_mut().for_each(|(_, ends)| *ends = ends.or(Some(self.now)));
-                    client.set_status(&mut self.index, NodeStatus::Ready, self.now);
-                    if client.owner == Owner::Operator {
-                        client.end_drain(&mut self.index, DrainStatus::Canceled, None);
-                        client.set_eligible(&mut self.index, true);
-                    }
-                }
-            }
-        }
+        let alloc = Alloc {
+            id: self.index.to_string().into(),
+            node: client.node.id.as_str().into(),
+            group: Arc::new(GroupId { job: job_of(kind), name: size.to_string() }),
+            kind: Some(kind),
+            status: ClientStatus::Running,
+            resources: cpu(size),
+            ..Alloc::default()
+        };
+        let ends = (kind == JobKind::Batch).then(|| self.now + self.random.i64(10..400));
+        client.work.push(Running { alloc, ends });
     }
 }

@@ -1,0 +1,143 @@
+//! The agent's settings as a typed value. Nothing here has `Debug`, because it holds secrets.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use tidewright_sdk::{Keys, log};
+
+use super::layer::Declared;
+use crate::plugin::{Launch, PluginId, PluginKind};
+
+pub struct Config {
+    pub log: log::Options,
+    pub plugin_dir: PathBuf,
+    pub data_dir: Option<PathBuf>,
+    pub dry_run: bool,
+    pub http: Http,
+    pub nomad: Nomad,
+    pub policy: Policies,
+    pub workers: Workers,
+    pub telemetry: Telemetry,
+    /// None unless it is enabled.
+    pub high_availability: Option<HighAvailability>,
+    pub history: History,
+    pub webhook: Option<Webhook>,
+    pub plugins: BTreeMap<PluginId, Declared>,
+    /// The paths of settings that were given, and that Tidewright does not act on.
+    pub(super) unused: Vec<String>,
+    /// By path, the texts of the settings that a reload cannot change.
+    pub(super) fixed: BTreeMap<String, Vec<String>>,
+}
+
+pub struct Http {
+    pub bind_address: String,
+    pub bind_port: u16,
+    pub auth_token: Option<String>,
+}
+
+#[derive(PartialEq, Eq)]
+pub struct Nomad {
+    /// The block as the `nomad_*` keys that plugins inherit.
+    pub keys: Keys,
+    /// Sorted, with no repeats. Empty means Nomad's default.
+    pub namespaces: Vec<String>,
+    pub token: Option<String>,
+    pub block_query_wait_time: Duration,
+    /// It has a client certificate without its key, or the other way round.
+    pub(super) has_half_an_identity: bool,
+}
+
+pub struct Policies {
+    /// None if the `file` source is off.
+    pub dir: Option<PathBuf>,
+    pub reads_jobs: bool,
+    pub trust_jobs: bool,
+    pub default_cooldown: Duration,
+    pub default_evaluation_interval: Duration,
+}
+
+/// `Scale` calls at a time, for each type of policy.
+#[derive(Clone, Copy)]
+pub struct Workers {
+    pub cluster: usize,
+    pub horizontal: usize,
+}
+
+#[derive(Clone, Default)]
+pub struct Telemetry {
+    pub disable_hostname: bool,
+    pub enable_hostname_label: bool,
+    pub collection_interval: Duration,
+    pub statsite_address: Option<String>,
+    pub statsd_address: Option<String>,
+    pub dogstatsd_address: Option<String>,
+    pub dogstatsd_tags: Vec<String>,
+    pub prometheus_metrics: bool,
+    /// Zero for no limit.
+    pub prometheus_retention_time: Duration,
+}
+
+#[derive(Clone)]
+pub struct HighAvailability {
+    pub lock_namespace: String,
+    pub lock_path: String,
+    pub lock_ttl: Duration,
+    pub lock_delay: Duration,
+}
+
+pub struct History {
+    pub retention: Duration,
+    pub max_entries: usize,
+}
+
+#[derive(Clone)]
+pub struct Webhook {
+    pub url: String,
+    pub auth_token: Option<String>,
+}
+
+impl Config {
+    pub fn declared(&self, kind: PluginKind, label: &str) -> Option<&Declared> {
+        self.plugins.get(&PluginId::new(kind, label))
+    }
+
+    pub fn nomad_client(&self) -> tidewright_sdk::Result<tidewright_nomad::Client> {
+        tidewright_nomad::Client::new(&tidewright_sdk::Config(self.nomad.keys.clone()))
+    }
+
+    /// A shadow must not take the lease from the agents that do the work.
+    pub fn lease(&self) -> Option<&HighAvailability> {
+        self.high_availability.as_ref().filter(|_| !self.dry_run)
+    }
+
+    /// A plugin's own keys, and those that it inherits.
+    pub fn keys_of(&self, plugin: &Declared) -> Keys {
+        let own = tidewright_sdk::Config(plugin.config.clone());
+        let inherits = own.flag("nomad_config_inherit").is_ok_and(|inherit| inherit.unwrap_or(true));
+        let mut keys = plugin.config.clone();
+        keys.extend(self.nomad.keys.clone().into_iter().filter(|(key, _)| inherits && own.text(key).is_none()));
+        keys
+    }
+
+    /// How to start and configure a plugin.
+    pub fn launch(&self, id: &PluginId, plugin: &Declared) -> Launch {
+        Launch {
+            id: id.clone(),
+            driver: plugin.driver.clone(),
+            args: plugin.args.clone(),
+            config: self.keys_of(plugin),
+            sha256: plugin.sha256.clone(),
+            start_timeout: plugin.start_timeout.unwrap_or(Launch::START_TIMEOUT),
+            plugin_dir: self.plugin_dir.clone(),
+            declared: plugin.place.is_some(),
+        }
+    }
+
+    pub fn launches(&self) -> Vec<Launch> {
+        self.plugins.iter().map(|(id, plugin)| self.launch(id, plugin)).collect()
+    }
+
+    /// The settings that differ in `new` and that a reload cannot apply.
+    pub fn needing_restart<'a>(&'a self, new: &'a Self) -> impl Iterator<Item = &'a String> {
+        self.fixed.iter().filter(|(path, texts)| new.fixed.get(*path) != Some(texts)).map(|(path, _)| path)
+    }
+}

@@ -1,0 +1,173 @@
+//! A plugin's one view of its cloud. It reads all groups in one call, asks for activities only where something is in
+//! motion, and slows down as a whole. What it keeps only ever feeds a status: writes follow [`CloudReader::fresh`].
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use tidewright_sdk::duration::between;
+
+use crate::{Activities, Cloud, CloudError, Lifecycle, Survey, pace::Pace};
+
+/// How long an answer is reused at most, for a group at rest and for any other.
+const AT_REST: Duration = Duration::from_secs(5);
+const IN_MOTION: Duration = Duration::from_secs(1);
+/// A group that nobody has asked about for this long is no longer read along with others.
+const FORGOTTEN: Duration = Duration::from_secs(300);
+
+type Answer = Result<Arc<Survey>, CloudError>;
+
+#[derive(Default)]
+pub struct CloudView {
+    known: Mutex<Known>,
+    /// Held during a read of several groups, so that those who wait can use it.
+    reading: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct Known {
+    pace: Pace,
+    /// Counts reads and writes, to put them in order.
+    sequence: u64,
+    groups: BTreeMap<String, Entry>,
+}
+
+#[derive(Default)]
+struct Entry {
+    wanted_at: Timestamp,
+    answer: Option<(Timestamp, Answer)>,
+    /// Of the read that gave `answer`, or of a later write.
+    sequence: u64,
+    /// With the survey that they go with.
+    activities: Option<(Arc<Survey>, Activities)>,
+}
+
+fn is_at_rest(survey: &Survey) -> bool {
+    let group = &survey.group;
+    let is_moving = |lifecycle| matches!(lifecycle, Lifecycle::Launching | Lifecycle::Terminating);
+    let in_service = group.instances.iter().filter(|instance| instance.lifecycle == Lifecycle::InService);
+    in_service.count() == group.desired as usize
+        && !group.instances.iter().any(|instance| is_moving(instance.lifecycle))
+}
+
+impl Known {
+    fn next_in_sequence(&mut self) -> u64 {
+        self.sequence += 1;
+        self.sequence
+    }
+
+    fn recent(&mut self, name: &str, most_age: Duration, now: Timestamp) -> Option<Answer> {
+        let entry = self.groups.entry(name.into()).or_default();
+        entry.wanted_at = now;
+        let (at, answer) = entry.answer.as_ref()?;
+        let lifetime = if answer.as_deref().is_ok_and(is_at_rest) { AT_REST } else { IN_MOTION };
+        (*at <= now && between(*at, now) < lifetime.min(most_age)).then(|| answer.clone())
+    }
+
+    /// This group, and then those whose answers are oldest.
+    fn batch_with(&mut self, name: &str, size: usize, now: Timestamp) -> Vec<String> {
+        self.groups.retain(|_, entry| between(entry.wanted_at, now) < FORGOTTEN);
+        let mut others: Vec<_> = self.groups.iter().filter(|(other, _)| *other != name).collect();
+        others.sort_by_key(|(_, entry)| entry.sequence);
+        std::iter::once(name)
+            .chain(others.into_iter().map(|(other, _)| other.as_str()))
+            .take(size)
+            .map(Into::into)
+            .collect()
+    }
+}
+
+pub struct CloudReader<'a, C> {
+    pub cloud: &'a C,
+    pub view: &'a CloudView,
+    pub now: &'a (dyn Fn() -> Timestamp + Sync),
+}
+
+impl<C: Cloud> CloudReader<'_, C> {
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.view.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The group as it was at most `most_age` ago, and since our last write to it.
+    pub async fn recent(&self, name: &str, most_age: Duration) -> Answer {
+        let _reading = if C::GROUPS_A_CALL > 1 { Some(self.view.reading.lock().await) } else { None };
+        if let Some(answer) = self.known().recent(name, most_age, (self.now)()) {
+            return answer;
+        }
+        let names = self.known().batch_with(name, C::GROUPS_A_CALL, (self.now)());
+        self.read_one_call(&names).await.swap_remove(0)
+    }
+
+    pub async fn fresh(&self, name: &str) -> Answer {
+        self.read_one_call(&[name.into()]).await.swap_remove(0)
+    }
+
+    /// An answer for each name, in order.
+    pub async fn all_fresh(&self, names: &[String]) -> Vec<Answer> {
+        let mut answers = Vec::new();
+        for batch in names.chunks(C::GROUPS_A_CALL.max(1)) {
+            answers.extend(self.read_one_call(batch).await);
+        }
+        answers
+    }
+
+    async fn read_one_call(&self, names: &[String]) -> Vec<Answer> {
+        let asked = (self.now)();
+        if let Err(error) = self.known().pace.admit(asked) {
+            return vec![Err(error); names.len()];
+        }
+        let sequence = self.known().next_in_sequence();
+        let mut answers: Vec<Answer> =
+            self.cloud.surveys(names).await.into_iter().map(|answer| answer.map(Arc::new)).collect();
+        answers.resize(names.len(), Err(CloudError::Unsure("the cloud did not answer for this group".into())));
+        let now = (self.now)();
+        let mut known = self.known();
+        known.pace.note(answers.first().and_then(|answer| answer.as_ref().err()), asked, now);
+        for (name, answer) in names.iter().zip(&answers) {
+            if let Some(entry) = known.groups.get_mut(name).filter(|entry| entry.sequence < sequence) {
+                entry.sequence = sequence;
+                entry.answer = Some((now, answer.clone()));
+            }
+        }
+        answers
+    }
+
+    /// Call it after a write to the group, whatever came of that.
+    pub fn note_write(&self, name: &str) {
+        let mut known = self.known();
+        let sequence = known.next_in_sequence();
+        if let Some(entry) = known.groups.get_mut(name) {
+            *entry = Entry { wanted_at: entry.wanted_at, sequence, ..Entry::default() };
+        }
+    }
+
+    /// The last ones will do while the group is as it was then, and nothing is under way.
+    pub async fn activities(&self, name: &str, survey: &Arc<Survey>) -> Result<Activities, CloudError> {
+        let last = self.known().groups.get(name).and_then(|entry| entry.activities.clone());
+        if let Some((then, activities)) = last
+            && activities.unfinished.is_empty()
+            && then == *survey
+            && is_at_rest(survey)
+        {
+            return Ok(activities);
+        }
+        let activities = self.paced(self.cloud.activities(name)).await?;
+        if let Some(entry) = self.known().groups.get_mut(name) {
+            entry.activities = Some((survey.clone(), activities.clone()));
+        }
+        Ok(activities)
+    }
+
+    /// Any other read.
+    pub async fn paced<T>(&self, call: impl Future<Output = Result<T, CloudError>>) -> Result<T, CloudError> {
+        let asked = (self.now)();
+        self.known().pace.admit(asked)?;
+        let answer = call.await;
+        let now = (self.now)();
+        self.known().pace.note(answer.as_ref().err(), asked, now);
+        answer
+    }
+}

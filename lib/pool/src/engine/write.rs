@@ -1,0 +1,100 @@
+//! The one place that writes to Nomad or the cloud. Each write comes straight after a check of the permit.
+
+use std::{sync::Arc, time::Duration};
+
+use tidewright_sdk::{Error, Result, duration::after};
+
+use super::Engine;
+use crate::{
+    Cloud, CloudError, Nomad, Vacancy,
+    memory::{Attempts, Refusal},
+    plan::{Comeback, Step},
+    writers::Writing,
+};
+
+/// How soon to look again after a terminate call.
+const SOON: Duration = Duration::from_secs(2);
+
+impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
+    /// The caller has been the pool's writer since before the reads that the step rests on.
+    pub(super) async fn write(&self, step: &Step, _: &Writing<'_>) -> Result<()> {
+        if !(self.outside.permitted)() {
+            return Err(Error::declined("its permit has run out"));
+        }
+        let nomad = self.outside.nomad;
+        match step {
+            Step::Raise { group, to, .. } => {
+                let answer = self.outside.cloud.raise_desired(group, *to).await;
+                self.cloud().note_write(group);
+                answer?;
+            }
+            Step::StartDrain { node, drain, mark }
+            | Step::RepeatDrain { node, drain, mark }
+            | Step::Park { node, drain, mark } => nomad.drain(&node.id, Some(*drain), mark.to_meta()).await?,
+            Step::CancelDrain { node, mark, .. } => nomad.drain(&node.id, None, mark.to_meta()).await?,
+            Step::MakeEligible { node, instance, .. } => {
+                nomad.make_eligible(&node.id).await?;
+                self.memory.lock().attempts.remove(instance);
+            }
+            Step::Terminate { instance, .. } | Step::Replace { instance } => {
+                let vacancy = if matches!(step, Step::Replace { .. }) { Vacancy::Refill } else { Vacancy::Close };
+                if !self.terminate(instance, vacancy).await {
+                    return Ok(());
+                }
+            }
+            Step::Purge { node, .. } => nomad.purge(&node.id).await?,
+        }
+        if step.is_a_warning() {
+            tracing::warn!("{step}")
+        } else {
+            tracing::info!("{step}")
+        }
+        Ok(())
+    }
+
+    /// Undoes a retirement, unless someone else has taken the node over. Returns whether it did.
+    pub(super) async fn take_back(
+        &self,
+        node: &str,
+        group: &str,
+        why: Comeback,
+        writing: &Writing<'_>,
+    ) -> Result<bool> {
+        for _ in 0..2 {
+            let fresh = self.outside.nomad.node(node).await?;
+            let Some(step) = fresh.and_then(|node| Step::to_take_back(Arc::new(node), group, why.clone())) else {
+                break;
+            };
+            self.write(&step, writing).await?;
+            if matches!(step, Step::MakeEligible { .. }) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Returns whether the cloud took the call. Any other answer is remembered, for the next plan.
+    async fn terminate(&self, instance: &str, vacancy: Vacancy) -> bool {
+        let answer = self.outside.cloud.terminate(instance, vacancy).await;
+        self.cloud().note_write(&self.settings.group);
+        let now = self.now();
+        let interval = self.settings.retry_interval;
+        let mut memory = self.memory.lock();
+        memory.poll_by(after(now, SOON.min(interval)));
+        let attempts = memory.attempts.entry(instance.into()).or_insert_with(|| Attempts::new(now));
+        match answer.clone() {
+            Ok(()) => {
+                attempts.accepted = true;
+                attempts.last_error = None;
+            }
+            Err(CloudError::Busy(error)) => attempts.failed(error, false, interval, now),
+            Err(CloudError::Unsure(error)) => attempts.failed(error, true, interval, now),
+            Err(CloudError::Refused(why)) => {
+                tracing::warn!("terminating {instance} was refused: {why}");
+                attempts.refused = Some(why.clone());
+                memory.refusal = Some(Refusal { at: now, instance: instance.into(), why });
+            }
+        }
+        answer.is_ok()
+    }
+}

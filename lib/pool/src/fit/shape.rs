@@ -1,0 +1,55 @@
+//! What a new node would be like, going by those that a group has.
+
+use std::{cmp::Reverse, collections::HashMap};
+
+use tidewright_nomad::{Alloc, Cluster, Node};
+
+use super::room::Room;
+
+const MOST_SHAPES: usize = 16;
+/// Of each kind of node, so many of the newest and of the oldest are searched for system jobs.
+const SAMPLE: usize = 32;
+
+/// A node that a new one would be like, and the system allocations that it would get.
+pub struct Shape {
+    pub node: Node,
+    system: Vec<Alloc>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct KindOfNode<'a> {
+    computed_class: &'a str,
+    cpu: u64,
+    memory: u64,
+    slots: u64,
+}
+
+impl Shape {
+    pub fn room(&self) -> Room<'_> {
+        Room::new(&self.node, self.system.iter())
+    }
+
+    /// One for each kind among these nodes, the newest kind first.
+    pub fn all_of<'a>(nodes: impl Iterator<Item = &'a Node>, cluster: &Cluster) -> Vec<Self> {
+        let mut kinds: HashMap<KindOfNode, Vec<&Node>> = HashMap::new();
+        for node in nodes {
+            let has = node.capacity;
+            let kind =
+                KindOfNode { computed_class: &node.computed_class, cpu: has.cpu, memory: has.memory, slots: has.slots };
+            kinds.entry(kind).or_default().push(node);
+        }
+        let mut kinds: Vec<_> = kinds.into_values().collect();
+        kinds.iter_mut().for_each(|nodes| nodes.sort_by_cached_key(|node| node.create_index));
+        kinds.sort_by_key(|nodes| Reverse(nodes.last().map(|newest| (newest.create_index, &newest.id))));
+        kinds.iter().take(MOST_SHAPES).filter_map(|nodes| Self::of(nodes, cluster)).collect()
+    }
+
+    /// Takes after the node with most system jobs, since a new one has none yet. `nodes` are oldest first.
+    fn of(nodes: &[&Node], cluster: &Cluster) -> Option<Self> {
+        let system_of =
+            |node: &Node| cluster.allocs_on(&node.id).filter(|alloc| alloc.is_system() && alloc.is_wanted());
+        let sample = nodes.iter().take(SAMPLE).chain(nodes.iter().rev().take(SAMPLE));
+        let node = *sample.max_by_key(|node| (system_of(node).count(), node.create_index))?;
+        Some(Self { node: node.clone(), system: system_of(node).cloned().collect() })
+    }
+}

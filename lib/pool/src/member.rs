@@ -1,0 +1,80 @@
+//! An instance of a group with its node, and how it is counted.
+
+use std::sync::Arc;
+
+use tidewright_nomad::{Node, NodeStatus};
+
+use crate::Instance;
+
+/// How an instance of the group stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Serving,
+    NotJoined,
+    NeverJoined,
+    /// It had a node, which Nomad no longer lists. Work may still run there, so it is never replaced.
+    Forgotten,
+    Initializing,
+    /// Its node joined ineligible, and waits for its owner.
+    NeverEligible,
+    /// It has come back from a warm pool, as the node that we retired.
+    Reused,
+    Down,
+    /// Its node does not match the pool. It is counted as starting, so that it is not ordered again, and never touched.
+    OutsidePool,
+    Retiring,
+    InDoubt,
+    Cordoned,
+    LongDown,
+    Terminating,
+    SetAside,
+    /// See [`crate::Survey::retained`].
+    Retained,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Counted {
+    Serving,
+    Starting,
+    Leaving,
+    LeftOut,
+}
+
+impl Standing {
+    pub fn counted(self) -> Counted {
+        match self {
+            Self::Serving => Counted::Serving,
+            Self::NotJoined
+            | Self::NeverJoined
+            | Self::Forgotten
+            | Self::Initializing
+            | Self::NeverEligible
+            | Self::Reused
+            | Self::Down
+            | Self::OutsidePool => Counted::Starting,
+            Self::Retiring | Self::InDoubt | Self::Cordoned | Self::LongDown | Self::Terminating => Counted::Leaving,
+            Self::SetAside | Self::Retained => Counted::LeftOut,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub instance: Instance,
+    pub node: Option<Arc<Node>>,
+    pub standing: Standing,
+    /// Another live node has the same instance ID, so draining this one would not empty the machine.
+    pub shared: bool,
+}
+
+impl Member {
+    /// Whether it fills one of the group's desired places.
+    pub fn is_live(&self) -> bool {
+        !matches!(self.standing, Standing::Terminating | Standing::SetAside | Standing::Retained)
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.node.as_ref().is_some_and(|node| node.status == NodeStatus::Down)
+    }
+}

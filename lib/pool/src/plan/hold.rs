@@ -1,0 +1,134 @@
+//! Why a pool does nothing, or less than it was asked to.
+
+use std::fmt;
+
+use tidewright_nomad::Sight;
+
+use crate::{Settings, census::Share, rule::Stay};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Hold {
+    /// In the cloud's words: an unusable group, no terminations, or a rollout.
+    Cloud(String),
+    CountChanged {
+        then: u32,
+        now: u32,
+    },
+    CountIsReached(u32),
+    ServingFell {
+        then: u32,
+        now: u32,
+    },
+    PoolChanged,
+    NodesChanged,
+    Ceiling {
+        short: u32,
+        wanted: u32,
+        desired: u32,
+        ceiling: u32,
+        is_the_groups: bool,
+    },
+    /// Above `max`, nodes go unchecked, but only as far as this.
+    DownToMax(u32),
+    Outage(Share),
+    TooManyUnseen(Share),
+    Excess {
+        group: String,
+        excess: u32,
+        desired: u32,
+    },
+    Refused(String),
+    MinimumSize(u32),
+    ParallelDrains {
+        draining: u32,
+        most: u32,
+    },
+    /// The namespace that the token cannot read. None if it may lack any.
+    Blind(Option<String>),
+    NoNodeCanGo(Vec<Kept>),
+    /// A read or a write failed, for this reason.
+    Trouble(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Kept {
+    pub instance: String,
+    pub why: Stay,
+}
+
+impl Hold {
+    /// Nomad shows a busy node as empty to a token that may not read its allocations.
+    pub fn unless_sighted(sight: Sight, settings: &Settings) -> Result<(), Self> {
+        match sight {
+            Sight::Everything => Ok(()),
+            Sight::KnownNamespaces if settings.trust_token => Ok(()),
+            Sight::KnownNamespaces => Err(Self::Blind(None)),
+            Sight::Blind(namespace) => Err(Self::Blind(Some(namespace))),
+        }
+    }
+}
+
+impl From<Hold> for tidewright_sdk::Error {
+    fn from(hold: Hold) -> Self {
+        Self::declined(hold.to_string())
+    }
+}
+
+/// The first three, and the number of the rest.
+pub fn some_of<T: fmt::Display>(items: &[T], separator: &str) -> String {
+    let first = items.iter().take(3).map(T::to_string).collect::<Vec<_>>().join(separator);
+    match items.len().saturating_sub(3) {
+        0 => first,
+        more => format!("{first}{separator}and {more} more"),
+    }
+}
+
+impl fmt::Display for Kept {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.instance, self.why)
+    }
+}
+
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cloud(words) | Self::Trouble(words) => f.write_str(words),
+            Self::CountChanged { then, now } => write!(f, "the count went from {then} to {now} while this was decided"),
+            Self::CountIsReached(count) => write!(f, "the count is {count} already"),
+            Self::ServingFell { then, now } => {
+                write!(f, "serving nodes fell from {then} to {now} while this was decided")
+            }
+            Self::PoolChanged => write!(f, "the pool changed while this was decided"),
+            Self::NodesChanged => write!(f, "the chosen nodes changed before they could be drained"),
+            Self::Ceiling { short, wanted, desired, ceiling, is_the_groups } => {
+                let limit = if *is_the_groups { "the group's maximum size" } else { "max plus max_surge" };
+                write!(
+                    f,
+                    "{short} short of {wanted}: desired capacity is {desired} with leaving nodes, and {limit} is {ceiling}"
+                )
+            }
+            Self::DownToMax(max) => write!(f, "it comes down to max {max} first"),
+            Self::Outage(Share { some, of }) => {
+                write!(f, "{some} of {of} instances have down nodes, so nothing is removed")
+            }
+            Self::TooManyUnseen(Share { some, of }) => {
+                write!(f, "{some} of {of} instances have a down node or none, so none is replaced")
+            }
+            Self::Excess { group, excess, desired } => write!(
+                f,
+                "{group} is {excess} over its desired capacity of {desired}, so the cloud is about to end instances itself"
+            ),
+            Self::Refused(why) => write!(f, "a termination was refused in the last 15m: {why}"),
+            Self::MinimumSize(min) => write!(f, "the group would go below its minimum size of {min}"),
+            Self::ParallelDrains { draining, most } => {
+                write!(f, "{draining} nodes are draining, and max_parallel_drains is {most}")
+            }
+            Self::Blind(namespace) => {
+                let gap = namespace.as_ref().map_or("every namespace".into(), |name| format!("the namespace {name}"));
+                let fix = "grant read-job on namespace \"*\"";
+                write!(f, "the Nomad token cannot see allocations in {gap}, so a busy node could look empty; {fix}")
+            }
+            Self::NoNodeCanGo(kept) => write!(f, "no node can go ({})", some_of(kept, "; ")),
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! Every choice that a pool makes, as pure functions from a [`Snapshot`] to steps and reasons.
+//!
+//! A choice is made twice: on the watched state, to find what is worth doing, and again on fresh reads, just before the
+//! write. Only the second gives a [`Step`].
+
+pub mod drains;
+mod hold;
+pub mod scale;
+mod snapshot;
+pub mod spare;
+mod step;
+pub mod upkeep;
+
+pub use hold::{Hold, some_of};
+pub use snapshot::{FreshNode, Snapshot};
+pub use step::{Comeback, Step};

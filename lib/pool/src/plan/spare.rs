@@ -1,0 +1,76 @@
+//! `required_nodes`: more for blocked work that a new node could run, and fewer when nodes could be emptied.
+
+use jiff::Timestamp;
+use tidewright_nomad::{Cluster, Node};
+
+use crate::{
+    Pool,
+    fit::{Demand, DrainCheck, Planner},
+    rule::{Stay, Terms, may_go},
+    selector::Selector,
+};
+
+pub struct Required {
+    pub nodes: u32,
+    pub notes: Vec<String>,
+}
+
+pub struct Spare<'a> {
+    pub nodes: Vec<&'a Node>,
+    /// The cheapest node that has to stay, and why.
+    obstacle: Option<(&'a Node, Stay)>,
+}
+
+/// `own_alloc` is the agent's allocation. No target takes its node, so to count that as spare would cost another.
+pub fn required_nodes(
+    planner: &mut Planner,
+    pool: &Pool,
+    cluster: &Cluster,
+    own_alloc: Option<&str>,
+    now: Timestamp,
+) -> Required {
+    let Demand { serving, blocked, new_nodes, mut notes, .. } = planner.demand(pool, cluster, now);
+    let foreign =
+        pool.nodes(cluster).filter(|node| node.is_serving() && planner.reach.foreign.contains(&node.id)).count();
+    if foreign > 0 {
+        notes.push(format!("{foreign} nodes of the pool are not the target's, and count only as room"));
+    }
+    if blocked > 0 {
+        return Required { nodes: serving + new_nodes, notes };
+    }
+    let spare = spare_nodes(planner, pool, cluster, own_alloc);
+    notes.insert(0, format!("{} of {serving} serving nodes could be emptied", spare.nodes.len()));
+    notes.extend(spare.obstacle.map(|(node, why)| format!("{} stays: {why}", node.name)));
+    Required { nodes: serving - spare.nodes.len() as u32, notes }
+}
+
+/// The serving nodes that could be emptied, cheapest first.
+pub fn spare_nodes<'a>(planner: &Planner, pool: &Pool, cluster: &'a Cluster, own_alloc: Option<&str>) -> Spare<'a> {
+    let mut own: Vec<&Node> = pool.nodes(cluster).filter(|node| planner.counts(node)).collect();
+    own.sort_by_cached_key(|node| Selector::CheapestToMove.rank(cluster, node));
+    let terms = Terms::of_spare(&planner.reach, own_alloc);
+    let rulings: Vec<_> = own.iter().map(|node| may_go(node, cluster.allocs_on(&node.id), terms)).collect();
+    let free = own.iter().zip(&rulings).filter(|(_, ruling)| ruling.is_ok());
+    let candidates: Vec<&str> = free.map(|(node, _)| node.id.as_str()).collect();
+
+    // Another plugin's group may be leaving its services to this one, and a plain target does not check a move to zero.
+    let runs_services = |node: &&Node| cluster.allocs_on(&node.id).any(|alloc| alloc.must_move());
+    let most = own.len() - usize::from(own.last().is_some_and(runs_services));
+    let fits =
+        DrainCheck::with(pool, cluster, &planner.reach.doomed, |mut check| check.remove_up_to(most, &candidates));
+
+    let mut fits = fits.into_iter();
+    let mut spare = Spare { nodes: Vec::new(), obstacle: None };
+    for (node, ruling) in own.into_iter().zip(rulings) {
+        let verdict = ruling.and_then(|()| match fits.next() {
+            Some(fit) => fit.map_err(Stay::Misfit),
+            None if spare.nodes.len() == most => Err(Stay::LastWithServices),
+            None => Err(Stay::Misfit(crate::fit::Misfit::TooMuchToCheck)),
+        });
+        match verdict {
+            Ok(()) => spare.nodes.push(node),
+            Err(why) => drop(spare.obstacle.get_or_insert((node, why))),
+        }
+    }
+    spare
+}

@@ -1,0 +1,182 @@
+//! The background work: the next step of each retirement, purges, and instances that never joined.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use tidewright_nomad::{Cluster, Node, NodeStatus};
+use tidewright_sdk::duration::after;
+
+use super::{
+    hold::Hold,
+    snapshot::Snapshot,
+    step::{Comeback, Step},
+};
+use crate::{
+    Activities, Drain, Lifecycle,
+    mark::Mark,
+    member::{Member, Standing},
+    memory::Attempts,
+    retirement::{Retirement, Stage},
+    rule::{Terms, may_go},
+};
+
+/// Nomad looks at a drain again only if its deadline changes, so a repeat always has one. No work is left for it to stop.
+const REPEAT_DEADLINE: Duration = Duration::from_secs(60);
+
+/// What is worth a fresh look.
+#[derive(Clone, Debug)]
+pub enum Chore {
+    /// `needs_activities` is for a node that may be purged while it is still up.
+    Retirement {
+        node: String,
+        needs_activities: bool,
+    },
+    /// `drain_on_shutdown` erases our mark, so such a node goes by whether its instance was the group's.
+    ShutDown {
+        node: String,
+        instance: String,
+    },
+    NeverJoined,
+}
+
+pub struct Agenda {
+    pub chores: Vec<Chore>,
+    /// When to plan again, even if nothing changes in Nomad.
+    pub next_poll: Timestamp,
+}
+
+/// What a retirement is ready for.
+#[derive(PartialEq, Eq)]
+enum Next {
+    Wait,
+    AwaitDiskCopies,
+    RepeatDrain,
+    TakeBack(Comeback),
+    Terminate,
+    Park,
+    Purge,
+}
+
+pub fn agenda(snapshot: Snapshot) -> Agenda {
+    let Snapshot { census, settings, memory, now } = snapshot;
+    let mut chores = Vec::new();
+    for retirement in &census.retirements {
+        let needs_activities = retirement.stage == Stage::Gone && retirement.node.status != NodeStatus::Down;
+        if next_of(snapshot, retirement) != Next::Wait {
+            chores.push(Chore::Retirement { node: retirement.node.id.clone(), needs_activities });
+        }
+    }
+    if (settings.purge || census.group.reuses_instances) && census.outage().is_none() {
+        for node in &census.shut_down {
+            let instance = node.attributes.get(census.attribute).unwrap_or_default();
+            if memory.was_member.get(instance) != Some(&false) {
+                chores.push(Chore::ShutDown { node: node.id.clone(), instance: instance.into() });
+            }
+        }
+    }
+    if settings.replace_never_joined && census.members.iter().any(|member| member.standing == Standing::NeverJoined) {
+        chores.push(Chore::NeverJoined);
+    }
+    let timers = memory.attempts.values().map(|attempts| attempts.not_before).chain(memory.repeat_at.values().copied());
+    let poll = census.awaits_the_cloud().then(|| after(now, settings.retry_interval));
+    Agenda { chores, next_poll: timers.filter(|time| *time > now).chain(poll).min().unwrap_or(Timestamp::MAX) }
+}
+
+fn next_of(snapshot: Snapshot, retirement: &Retirement) -> Next {
+    let Snapshot { census, memory, now, .. } = snapshot;
+    let Retirement { node, mark, stage, .. } = retirement;
+    let is_calm = census.outage().is_none();
+    match stage {
+        Stage::Gone if census.group.reuses_instances && node.status != NodeStatus::Down => return Next::Park,
+        Stage::Gone if is_calm => return Next::Purge,
+        Stage::Gone | Stage::Terminating => return Next::Wait,
+        Stage::Returning if mark.parked => return Next::TakeBack(Comeback::BackFromWarmPool),
+        Stage::Returning => return Next::TakeBack(Comeback::Unfinished),
+        Stage::Draining | Stage::Empty => {}
+    }
+    let is_copying = memory.disk_copies.get(&node.id).is_some_and(|copies| now < copies.limit);
+    if memory.attempts.get(&mark.instance).is_some_and(|attempts| now < attempts.not_before) {
+        Next::Wait
+    } else if let Err(why) = can_end(snapshot, retirement) {
+        Next::TakeBack(why)
+    } else if *stage == Stage::Empty && is_copying {
+        Next::AwaitDiskCopies
+    } else if *stage == Stage::Empty && is_calm {
+        Next::Terminate
+    } else if retirement.is_idle && memory.repeat_at.get(&node.id).is_some_and(|time| now >= *time) {
+        Next::RepeatDrain
+    } else {
+        Next::Wait
+    }
+}
+
+/// Whether the retirement can end in a termination.
+fn can_end(Snapshot { census, settings, memory, .. }: Snapshot, retirement: &Retirement) -> Result<(), Comeback> {
+    let Retirement { node, mark, waiting_for, member: Some(member), .. } = retirement else { return Ok(()) };
+    if let Some(why) = memory.attempts.get(&mark.instance).and_then(|attempts| attempts.refused.clone()) {
+        return Err(Comeback::Held(Hold::Refused(why)));
+    }
+    may_go(node, waiting_for.iter(), Terms::of_termination(member, settings, mark.only_if_empty))
+        .map_err(Comeback::MayNotGo)?;
+    let group = &census.group;
+    let at_its_minimum = (group.desired <= group.min).then_some(Hold::MinimumSize(group.min));
+    at_its_minimum.or(group.no_terminations.clone().map(Hold::Cloud)).map_or(Ok(()), |hold| Err(Comeback::Held(hold)))
+}
+
+/// The fresh reads that a retirement's step rests on, besides the retirement itself.
+pub struct Evidence {
+    pub sight: Result<(), Hold>,
+    pub activities: Option<Activities>,
+}
+
+pub fn step(snapshot: Snapshot, retirement: Retirement, evidence: Evidence) -> Result<Option<Step>, Hold> {
+    let next = next_of(snapshot, &retirement);
+    let Retirement { node, mark, .. } = retirement;
+    let drain = Drain { deadline: REPEAT_DEADLINE, ignore_system_jobs: mark.ignore_system_jobs };
+    let after = node.modify_index;
+    Ok(match next {
+        Next::Wait | Next::AwaitDiskCopies => None,
+        Next::TakeBack(why) => Step::to_take_back(node, &snapshot.census.group.id, why),
+        Next::Park => Some(Step::Park { node, drain, mark: Mark { after, parked: true, repeated: false, ..mark } }),
+        Next::RepeatDrain => {
+            evidence.sight?;
+            Some(Step::RepeatDrain { node, drain, mark: Mark { after, repeated: true, ..mark } })
+        }
+        Next::Terminate => {
+            evidence.sight?;
+            let copying = snapshot.memory.disk_copies.get(&node.id).map(|copies| copies.allocs.clone());
+            Some(Step::Terminate { node, instance: mark.instance, copying: copying.unwrap_or_default() })
+        }
+        Next::Purge => {
+            // While its machine runs, a client would register again.
+            let has_ended = |all: Activities| !all.unfinished.iter().any(|what| what.contains(&mark.instance));
+            let is_off = node.status == NodeStatus::Down || evidence.activities.is_some_and(has_ended);
+            is_off.then(|| Step::Purge { node, instance: mark.instance })
+        }
+    })
+}
+
+pub fn purge_shut_down(node: Arc<Node>, instance: String, was_member: bool) -> Option<Step> {
+    (was_member && node.status == NodeStatus::Down).then_some(Step::Purge { node, instance })
+}
+
+/// One at a time. `cluster` must have a fresh list of every node.
+pub fn replace_never_joined(snapshot: Snapshot, cluster: &Cluster) -> Option<Step> {
+    let Snapshot { census, settings, memory, now } = snapshot;
+    // A live node without an instance ID could be on any of them.
+    let is_anonymous = |node: &Node| node.status != NodeStatus::Down && node.attributes.get(census.attribute).is_none();
+    let may_terminate = census.group.no_terminations.is_none() && census.group.unusable.is_none();
+    if !may_terminate || census.too_many_unseen().is_some() || settings.pool.nodes(cluster).any(is_anonymous) {
+        return None;
+    }
+    let may_ask_again = |attempts: &Attempts| {
+        now >= attempts.not_before && (attempts.refused.is_none() || memory.recent_refusal(now).is_none())
+    };
+    let is_due = |Member { instance, standing, .. }: &&Member| {
+        *standing == Standing::NeverJoined
+            && instance.lifecycle == Lifecycle::InService
+            && !(instance.protected && settings.respect_protection)
+            && memory.attempts.get(&instance.id).is_none_or(may_ask_again)
+    };
+    census.members.iter().find(is_due).map(|member| Step::Replace { instance: member.instance.id.clone() })
+}

@@ -1,0 +1,149 @@
+//! Answers pool queries from a watched view, and says when one is worth asking early.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use jiff::Timestamp;
+use tidewright_nomad::{Client, Cluster, Scope, Sight, View};
+use tidewright_sdk::{Config, Error, Point, Result, apm::Series, target::Reach};
+
+use super::{
+    measure::measure,
+    parse::{PoolMetric, Query},
+};
+use crate::{Nomad, Pool, fit::Planner};
+
+/// Changes are gathered for this long before blocked work is looked at, so that a burst is one wake.
+const BATCH: Duration = Duration::from_millis(250);
+const SIGHT_LASTS: Duration = Duration::from_secs(180);
+
+/// For each group that is scaled within a pool, by its ID.
+type Planners = BTreeMap<String, Planner>;
+
+pub struct PoolQueries {
+    /// It starts on first use.
+    pub view: View,
+    planners: Arc<Mutex<HashMap<Pool, Planners>>>,
+    sighted: tokio::sync::Mutex<Option<Sighting>>,
+    own_alloc: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+struct Sighting {
+    at: Instant,
+    sees_everything: bool,
+}
+
+/// A pool's blocked work, in as much detail as a wake needs.
+#[derive(PartialEq)]
+struct Pressure {
+    serving: usize,
+    /// For each group that has been asked about.
+    groups: Vec<GroupPressure>,
+}
+
+#[derive(PartialEq)]
+struct GroupPressure {
+    blocked: u32,
+    new_nodes: u32,
+}
+
+impl PoolQueries {
+    /// For a reload: `previous` itself, with its view and its watches, unless the way to Nomad has changed.
+    pub fn renewed(previous: Option<&Arc<Self>>, config: &Config) -> Result<Arc<Self>> {
+        let client = Client::renewed(previous.map(|previous| previous.view.client()), config)?;
+        if let Some(previous) = previous.filter(|previous| *previous.view.client() == client) {
+            return Ok(previous.clone());
+        }
+        Ok(Arc::new(Self {
+            view: View::new(client, Scope::Everything),
+            planners: previous.map(|previous| previous.planners.clone()).unwrap_or_default(),
+            sighted: Default::default(),
+            own_alloc: std::env::var("NOMAD_ALLOC_ID").ok(),
+        }))
+    }
+
+    pub async fn answer(&self, metric: PoolMetric, pool: &Pool, reach: Reach) -> Result<Series> {
+        let sees_everything = self.check_sight().await?;
+        if metric.uses_the_model() {
+            self.view.load_for_the_model(pool).await?;
+        }
+        let measured = self.with_planners(pool, |cluster, planners| {
+            let planner = planners.entry(reach.group.clone()).or_default();
+            planner.reach = reach;
+            measure(metric, pool, cluster, planner, self.own_alloc.as_deref(), Timestamp::now())
+        });
+        let (value, mut notes) = measured.await??;
+        if !sees_everything {
+            notes.push("work in namespaces that the Nomad token cannot read is not counted".into());
+        }
+        Ok(Series { points: vec![Point { time: Timestamp::now(), value }], notes })
+    }
+
+    /// Wakes when the pool's blocked work changes, and once more when it is gone.
+    pub fn watch(self: &Arc<Self>, query: &str) -> BoxStream<'static, ()> {
+        let pool = match Query::parse(query) {
+            Ok(Query::Pool(metric, pool)) if metric.uses_the_model() => pool,
+            _ => return stream::empty().boxed(),
+        };
+        // Weak, so that the stream ends when its view is replaced.
+        let start = (Arc::downgrade(self), self.view.changes(), pool, None);
+        let wakes = stream::unfold(start, |(this, mut changes, pool, last)| async move {
+            loop {
+                changes.mark_unchanged();
+                let pressure = this.upgrade()?.pressure(&pool).await;
+                if pressure != last {
+                    return Some(((), (this, changes, pool, pressure)));
+                }
+                changes.changed().await.ok()?;
+                tokio::time::sleep(BATCH).await;
+            }
+        });
+        wakes.boxed()
+    }
+
+    /// Whether the token sees every namespace. To one that cannot read allocations, every pool is 0% full.
+    async fn check_sight(&self) -> Result<bool> {
+        let mut sighted = self.sighted.lock().await;
+        if let Some(sighting) = sighted.filter(|sighting| sighting.at.elapsed() <= SIGHT_LASTS) {
+            return Ok(sighting.sees_everything);
+        }
+        let sight = self.view.client().sight().await?;
+        if let Sight::Blind(namespace) = sight {
+            return Err(Error::failed(format!(
+                "the Nomad token cannot see allocations in the namespace {namespace}; grant read-job on namespace \"*\""
+            )));
+        }
+        let sees_everything = sight == Sight::Everything;
+        *sighted = Some(Sighting { at: Instant::now(), sees_everything });
+        Ok(sees_everything)
+    }
+
+    async fn with_planners<T>(&self, pool: &Pool, look: impl FnOnce(&Cluster, &mut Planners) -> T) -> Result<T> {
+        let looked = self.view.read(|cluster| {
+            let mut planners = self.planners.lock().unwrap_or_else(PoisonError::into_inner);
+            look(cluster, planners.entry(pool.clone()).or_default())
+        });
+        Ok(looked.await?)
+    }
+
+    /// None while no work is blocked that the pool could run.
+    async fn pressure(&self, pool: &Pool) -> Option<Pressure> {
+        self.view.read(|cluster| cluster.blocked().next().map(drop)).await.ok()??;
+        self.check_sight().await.ok()?;
+        self.view.load_for_the_model(pool).await.ok()?;
+        let pressure = self.with_planners(pool, |cluster, planners| {
+            let demands = planners.values_mut().map(|planner| planner.demand(pool, cluster, Timestamp::now()));
+            let groups = demands.map(|demand| GroupPressure { blocked: demand.blocked, new_nodes: demand.new_nodes });
+            Pressure { groups: groups.collect(), serving: pool.nodes(cluster).filter(|node| node.is_serving()).count() }
+        });
+        pressure.await.ok().filter(|pressure| pressure.groups.iter().any(|group| group.blocked > 0))
+    }
+}

@@ -1,0 +1,8 @@
+//! `nomad-apm`'s queries about pools. That plugin answers them, and so does every pool target.
+
+mod answer;
+mod measure;
+mod parse;
+
+pub use answer::PoolQueries;
+pub use parse::{Fold, GroupMetric, PoolMetric, Query, Resource};

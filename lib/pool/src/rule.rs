@@ -1,0 +1,118 @@
+//! The one rule for whether a node may go. `required_nodes`, selection and retirement all ask it, on their own terms.
+
+use std::fmt;
+
+use tidewright_nomad::{Alloc, Node};
+use tidewright_sdk::{Config, target::Reach};
+
+use crate::{Lifecycle, Settings, fit::Misfit, member::Member, selector::Selector};
+
+/// Why a node stays.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stay {
+    Protected,
+    AgentRunsThere,
+    RunsBatchWork,
+    NotEmpty,
+    ProtectedFromScaleIn,
+    SetAside,
+    NotHealthy,
+    TwoNodes,
+    KeptByTarget,
+    LastWithServices,
+    Misfit(Misfit),
+}
+
+/// The work that keeps a node.
+#[derive(Clone, Copy, Default)]
+enum KeptBy {
+    #[default]
+    NoWork,
+    BatchWork,
+    AllButSystemJobs,
+    AllWork,
+}
+
+/// What one asker knows, and insists on.
+#[derive(Clone, Copy, Default)]
+pub struct Terms<'a> {
+    kept_by: KeptBy,
+    /// The agent's own allocation.
+    own_alloc: Option<&'a str>,
+    own_node: Option<&'a str>,
+    /// The node's instance, if the cloud is in view.
+    member: Option<&'a Member>,
+    respects_protection: bool,
+    must_be_healthy: bool,
+    /// The target's word, for an asker that does not have the cloud in view.
+    reach: Option<&'a Reach>,
+}
+
+impl<'a> Terms<'a> {
+    /// To count it as spare. Batch work cannot move, so a node that has some is needed.
+    pub fn of_spare(reach: &'a Reach, own_alloc: Option<&'a str>) -> Self {
+        Self { kept_by: KeptBy::BatchWork, own_alloc, reach: Some(reach), ..Self::default() }
+    }
+
+    pub fn of_drain(member: &'a Member, settings: &Settings, own_node: Option<&'a str>) -> Self {
+        let kept_by = match settings.selector {
+            Selector::Empty => KeptBy::AllWork,
+            Selector::EmptyIgnoreSystem => KeptBy::AllButSystemJobs,
+            _ => KeptBy::NoWork,
+        };
+        Self { kept_by, own_node, must_be_healthy: true, ..Self::of_termination(member, settings, false) }
+    }
+
+    /// To carry a retirement on to its end.
+    pub fn of_termination(member: &'a Member, settings: &Settings, was_chosen_as_empty: bool) -> Self {
+        Self {
+            kept_by: if was_chosen_as_empty { KeptBy::AllButSystemJobs } else { KeptBy::NoWork },
+            member: Some(member),
+            respects_protection: settings.respect_protection,
+            ..Self::default()
+        }
+    }
+}
+
+/// Whether its services have a place to go is a question about many nodes at once: see [`crate::fit::DrainCheck`].
+pub fn may_go<'a>(node: &Node, allocs: impl Iterator<Item = &'a Alloc> + Clone, terms: Terms) -> Result<(), Stay> {
+    let stays_if = |applies: bool, why| if applies { Err(why) } else { Ok(()) };
+    let runs = |test: &dyn Fn(&Alloc) -> bool| allocs.clone().any(|alloc| alloc.is_wanted() && test(alloc));
+
+    let protection = node.meta.get("tidewright.protect");
+    stays_if(protection.is_some_and(|value| Config::parse_flag(value) != Some(false)), Stay::Protected)?;
+    stays_if(terms.own_node == Some(&node.id), Stay::AgentRunsThere)?;
+    stays_if(terms.own_alloc.is_some_and(|own| runs(&|alloc| *alloc.id == *own)), Stay::AgentRunsThere)?;
+    if let Some(Member { instance, shared, .. }) = terms.member {
+        stays_if(instance.protected && terms.respects_protection, Stay::ProtectedFromScaleIn)?;
+        stays_if(instance.lifecycle == Lifecycle::SetAside, Stay::SetAside)?;
+        let is_sound = instance.lifecycle == Lifecycle::InService && instance.healthy;
+        stays_if(terms.must_be_healthy && !is_sound, Stay::NotHealthy)?;
+        stays_if(*shared, Stay::TwoNodes)?;
+    }
+    match terms.kept_by {
+        KeptBy::NoWork => {}
+        KeptBy::BatchWork => stays_if(runs(&|alloc| !alloc.is_system() && !alloc.must_move()), Stay::RunsBatchWork)?,
+        KeptBy::AllButSystemJobs => stays_if(runs(&|alloc| !alloc.is_system()), Stay::NotEmpty)?,
+        KeptBy::AllWork => stays_if(runs(&|_| true), Stay::NotEmpty)?,
+    }
+    stays_if(terms.reach.is_some_and(|reach| reach.kept.contains(&node.id)), Stay::KeptByTarget)
+}
+
+impl fmt::Display for Stay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Protected => "its node has the meta tidewright.protect",
+            Self::AgentRunsThere => "the agent runs there",
+            Self::RunsBatchWork => "batch work runs there",
+            Self::NotEmpty => "it is not empty",
+            Self::ProtectedFromScaleIn => "it is protected from scale-in",
+            Self::SetAside => "its instance is set aside",
+            Self::NotHealthy => "it is not healthy and in service",
+            Self::TwoNodes => "its instance has two nodes",
+            Self::KeptByTarget => "the target will not remove it",
+            Self::LastWithServices => "it is the last one, and runs services",
+            Self::Misfit(misfit) => return misfit.fmt(f),
+        })
+    }
+}

@@ -1,0 +1,104 @@
+//! A Nomad client: its node, its drain and its work.
+
+use std::collections::BTreeMap;
+
+use tidewright_nomad::{Alloc, DrainStatus, LastDrain, Node, NodeEvent, NodeStatus};
+
+/// Who last took a node out of service. The engine cannot see this; it is what its writes are judged by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Nobody,
+    Us,
+    Operator,
+}
+
+#[derive(Clone)]
+pub struct Running {
+    pub alloc: Alloc,
+    /// When it ends by itself.
+    pub ends: Option<i64>,
+}
+
+#[derive(Clone)]
+pub struct Client {
+    pub node: Node,
+    pub owner: Owner,
+    pub deadline: Option<i64>,
+    /// All its allocations were stopping when the drain began, so Nomad does not see them end.
+    pub overlooked: bool,
+    pub work: Vec<Running>,
+}
+
+impl Client {
+    pub fn new(node: Node) -> Self {
+        Self { node, owner: Owner::Nobody, deadline: None, overlooked: false, work: Vec::new() }
+    }
+
+    pub fn allocs(&self) -> impl Iterator<Item = &Alloc> {
+        self.work.iter().map(|running| &running.alloc)
+    }
+
+    pub fn free_cpu(&self) -> u64 {
+        self.node.capacity.cpu - self.allocs().map(|alloc| alloc.resources.cpu).sum::<u64>()
+    }
+
+    pub fn note(&mut self, index: &mut u64, event: Option<NodeEvent>) {
+        *index += 1;
+        self.node.modify_index = *index;
+        self.node.events.extend(event.map(|event| (*index, event)));
+        let surplus = self.node.events.len().saturating_sub(10);
+        self.node.events.drain(..surplus);
+    }
+
+    pub fn start_drain(
+        &mut self,
+        index: &mut u64,
+        owner: Owner,
+        deadline: Option<i64>,
+        meta: BTreeMap<String, String>,
+    ) {
+        let event = if self.node.draining { NodeEvent::Changed } else { NodeEvent::DrainSet };
+        let old = self.node.last_drain.take();
+        // Updating a drain without meta keeps the meta that it had.
+        let meta = old.filter(|_| self.node.draining && meta.is_empty()).map_or(meta, |old| old.meta);
+        if !self.node.draining || self.deadline != deadline {
+            self.overlooked = !self.work.is_empty() && self.allocs().all(|alloc| alloc.stopping);
+        }
+        self.node.draining = true;
+        self.node.ineligible = true;
+        self.owner = owner;
+        self.deadline = deadline;
+        self.node.last_drain = Some(LastDrain { status: DrainStatus::Draining, meta, started_at: String::new() });
+
+        self.note(index, Some(event));
+    }
+
+    pub fn end_drain(&mut self, index: &mut u64, status: DrainStatus, meta: Option<BTreeMap<String, String>>) {
+        if let Some(drain) = self.node.last_drain.as_mut().filter(|_| self.node.draining) {
+            drain.status = status;
+            self.node.draining = false;
+            drain.meta = meta.unwrap_or(drain.meta.clone());
+            self.note(
+                index,
+                Some(if status == DrainStatus::Complete { NodeEvent::DrainComplete } else { NodeEvent::DrainDisabled }),
+            );
+        }
+    }
+
+    pub fn set_eligible(&mut self, index: &mut u64, eligible: bool) {
+        if self.node.ineligible == eligible {
+            self.node.ineligible = !eligible;
+            self.owner = if eligible { Owner::Nobody } else { Owner::Operator };
+            self.note(index, Some(NodeEvent::Changed));
+        }
+    }
+
+    pub fn set_status(&mut self, index: &mut u64, status: NodeStatus, now: i64) {
+        if self.node.status != status {
+            self.node.status = status;
+            self.node.status_since = now;
+            self.work.retain(|_| status != NodeStatus::Down);
+            self.note(index, None);
+        }
+    }
+}

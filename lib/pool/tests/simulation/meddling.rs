@@ -1,0 +1,103 @@
+//! What operators and accidents do to the world.
+
+use std::collections::BTreeMap;
+
+use tidewright_nomad::{DrainStatus, NodeStatus};
+
+use crate::{client::Owner, world::World};
+
+impl World {
+    /// A spot notice: its handler drains the node, and the instance goes two minutes later.
+    pub fn reclaim(&mut self, id: &str) {
+        let ends = self.now + 120;
+        if let Some(client) = self.clients.get_mut(id) {
+            client.start_drain(&mut self.index, Owner::Operator, Some(ends), BTreeMap::new());
+        }
+        self.end_at(id, ends);
+    }
+
+    /// One act of an operator, or one accident.
+    pub fn meddle(&mut self) {
+        let Some(machine) = self.random.choice(&self.machines) else { return };
+        let id = machine.instance.id.clone();
+        let group = self.groups.get_mut(&machine.group).unwrap();
+        let act = self.random.u8(..16);
+        let now = self.now;
+        let index = &mut self.index;
+        match (act, self.clients.get_mut(&id)) {
+            (0, Some(client)) => client.start_drain(index, Owner::Operator, Some(now + 300), BTreeMap::new()),
+            (1..=5, Some(client)) => {
+                client.end_drain(index, DrainStatus::Canceled, None);
+                client.set_eligible(index, true);
+                // Our old mark is still on it.
+                if act >= 4 {
+                    client.set_eligible(index, false);
+                }
+            }
+            (6, Some(client)) if client.node.draining => {
+                client.end_drain(index, DrainStatus::Canceled, None);
+                client.owner = Owner::Operator;
+            }
+            (7, Some(client)) => {
+                let is_down = client.node.status == NodeStatus::Down;
+                client.set_status(index, if is_down { NodeStatus::Ready } else { NodeStatus::Down }, now);
+            }
+            (8, _) => self.reclaim(&id),
+            (9, _) => self.shut_down(&id),
+            (10, _) => self.machine(&id).unwrap().instance.protected ^= true,
+            (11, _) => group.settings.no_terminations = (self.random.u8(..4) == 0).then(|| "suspended".into()),
+            (12, _) => group.settings.min = self.random.u32(..3).min(group.settings.desired),
+            (14.., Some(client)) => {
+                for running in &mut client.work {
+                    running.alloc.stopping = true;
+                    running.ends = Some(now + 60);
+                }
+            }
+            (_, None) => self.machine(&id).unwrap().joins = None,
+            _ => {}
+        }
+    }
+
+    /// Refreshes and shortages come and go. A refresh ends instances by itself.
+    pub fn change_the_weather(&mut self) {
+        let mut refreshed = Vec::new();
+        for (name, group) in &mut self.groups {
+            group.is_refreshing ^= self.random.u8(..if group.is_refreshing { 5 } else { 50 }) == 0;
+            group.launches_fail ^= self.random.u8(..if group.launches_fail { 10 } else { 40 }) == 0;
+            if group.is_refreshing && self.random.u8(..5) == 0 {
+                let oldest = self.machines.iter().find(|machine| machine.group == *name);
+                refreshed.extend(oldest.map(|machine| machine.instance.id.clone()));
+            }
+        }
+        refreshed.iter().for_each(|id| self.shut_down(id));
+    }
+
+    /// The operator tidies up what is theirs. What is ours is left for the engine.
+    pub fn calm(&mut self, replace_never_joined: bool) {
+        for group in self.groups.values_mut() {
+            group.settings.min = 0;
+            group.settings.no_terminations = None;
+            group.is_refreshing = false;
+            group.launches_fail = false;
+        }
+        // The engine leaves more than three to the operator.
+        let nodeless = self.machines.iter().filter(|machine| !self.clients.contains_key(&machine.instance.id)).count();
+        for machine in &mut self.machines {
+            machine.instance.protected = false;
+            match self.clients.get_mut(&machine.instance.id) {
+                None if replace_never_joined && nodeless <= 3 => {}
+                None => machine.joins = Some(self.now),
+                Some(client) => {
+                    client.set_status(&mut self.index, NodeStatus::Ready, self.now);
+                    if client.owner == Owner::Operator {
+                        client.end_drain(&mut self.index, DrainStatus::Canceled, None);
+                        client.set_eligible(&mut self.index, true);
+                    }
+                }
+            }
+        }
+        for running in self.clients.values_mut().flat_map(|client| &mut client.work) {
+            running.ends.get_or_insert(self.now);
+        }
+    }
+}

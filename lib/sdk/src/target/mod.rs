@@ -1,0 +1,162 @@
+//! Target plugins: report a count, and change it.
+
+mod action;
+mod status;
+
+use std::{process::ExitCode, sync::Arc};
+
+pub use action::{Action, Scaled};
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use jiff::Timestamp;
+pub use status::{Member, Reach, Retirement, Status};
+use tidewright_proto::{
+    base::PluginType,
+    ext::{
+        self,
+        operations_service_server::{OperationsService, OperationsServiceServer},
+        pool_service_server::{PoolService, PoolServiceServer},
+    },
+    target::{
+        self as v1,
+        target_plugin_service_server::{TargetPluginService, TargetPluginServiceServer},
+    },
+};
+use tonic::{Request, Response, service::Routes};
+
+use crate::{
+    Config, Error, Plugin, Result,
+    series::Series,
+    serve::{self, Reply, Served},
+    wire,
+};
+
+/// Why the host asks for the status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ask {
+    /// The version 1 call. From a host that grants no permits, it is the only sign that the policy is live.
+    Plain,
+    Counts,
+    /// Also fill [`Status::members`].
+    Members,
+}
+
+/// One policy's leave for background work. It replaces that policy's last.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Permit {
+    /// The policy's ID.
+    pub policy: String,
+    pub until: Timestamp,
+    /// The policy is paused or off schedule: finish what is under way, and start nothing.
+    pub finish_only: bool,
+}
+
+/// `config` is always the policy's `target` block.
+pub trait Target: Plugin {
+    fn status(self: Arc<Self>, config: Config, ask: Ask) -> impl Future<Output = Result<Status>> + Send;
+
+    /// Must call [`Action::check_count`] on a fresh count, and return within a minute: slow work goes on in the
+    /// background, under a permit.
+    fn scale(self: Arc<Self>, config: Config, action: Action) -> impl Future<Output = Result<()>> + Send;
+
+    /// [`Self::scale`], for a target that may do less than it is asked. The host then records what was done.
+    fn scale_and_report(
+        self: Arc<Self>,
+        config: Config,
+        action: Action,
+    ) -> impl Future<Output = Result<Scaled>> + Send {
+        async move { Target::scale(self, config, action).await.map(|()| Scaled::AsAsked) }
+    }
+
+    /// For a target whose traits say `answers_pool_queries`. The query is in `nomad-apm`'s long form.
+    fn query_pool(&self, _query: &str, _reach: Reach) -> impl Future<Output = Result<Series>> + Send {
+        async { Err(Error::failed("this target answers no pool queries")) }
+    }
+
+    /// Yields whenever that query's answer is worth reading before the next evaluation.
+    fn watch_pool(&self, _query: &str) -> BoxStream<'static, ()> {
+        stream::empty().boxed()
+    }
+
+    /// Returns false if this plugin never has background work, and is then not asked again.
+    fn permit(self: Arc<Self>, _config: Config, _permit: Permit) -> Result<bool> {
+        Ok(false)
+    }
+}
+
+pub fn serve<P: Target>() -> ExitCode {
+    serve::run::<P>(PluginType::Target, |served| {
+        Routes::new(TargetPluginServiceServer::from_arc(served.clone()))
+            .add_service(OperationsServiceServer::from_arc(served.clone()))
+            .add_service(PoolServiceServer::from_arc(served.clone()))
+    })
+}
+
+impl<P: Target> Served<P> {
+    async fn carry_out(&self, request: v1::ScaleRequest) -> Result<Scaled, tonic::Status> {
+        let action = Action::from_wire(request.action).map_err(Error::into_status)?;
+        // As a task, so that a caller who hangs up cannot stop it between two writes.
+        let scaled = tokio::spawn(self.current()?.scale_and_report(Config(request.config), action)).await;
+        scaled.map_err(Error::from).flatten().map_err(Error::into_status)
+    }
+}
+
+#[tonic::async_trait]
+impl<P: Target> PoolService for Served<P> {
+    type WatchStream = BoxStream<'static, Result<ext::Wake, tonic::Status>>;
+
+    async fn query(&self, request: Request<ext::NotedQuery>) -> Reply<ext::NotedPoints> {
+        let request = request.into_inner();
+        let series = self.current()?.query_pool(&request.query, Reach::from_wire(request.reach)).await;
+        Ok(Response::new(wire::noted_series_to(series.map_err(Error::into_status)?)))
+    }
+
+    async fn watch(&self, request: Request<ext::WatchRequest>) -> Reply<Self::WatchStream> {
+        let wakes = self.current()?.watch_pool(&request.into_inner().query);
+        Ok(Response::new(wakes.map(|()| Ok(ext::Wake {})).boxed()))
+    }
+}
+
+#[tonic::async_trait]
+impl<P: Target> TargetPluginService for Served<P> {
+    async fn scale(&self, request: Request<v1::ScaleRequest>) -> Reply<v1::ScaleResponse> {
+        self.carry_out(request.into_inner()).await?;
+        Ok(Response::new(v1::ScaleResponse {}))
+    }
+
+    async fn status(&self, request: Request<v1::StatusRequest>) -> Reply<v1::StatusResponse> {
+        let status = self.current()?.status(Config(request.into_inner().config), Ask::Plain).await;
+        Ok(Response::new(status.map_err(Error::into_status)?.to_plain()))
+    }
+}
+
+#[tonic::async_trait]
+impl<P: Target> OperationsService for Served<P> {
+    async fn operations(&self, request: Request<ext::OperationsRequest>) -> Reply<ext::OperationsResponse> {
+        let request = request.into_inner();
+        let ask = if request.list_nodes { Ask::Members } else { Ask::Counts };
+        let status = self.current()?.status(Config(request.config), ask).await;
+        Ok(Response::new(status.map_err(Error::into_status)?.into_wire()))
+    }
+
+    async fn scale(&self, request: Request<v1::ScaleRequest>) -> Reply<ext::Scaled> {
+        Ok(Response::new(match self.carry_out(request.into_inner()).await? {
+            Scaled::AsAsked => ext::Scaled::default(),
+            Scaled::Partly { reached, why } => ext::Scaled { reached: Some(reached), why },
+        }))
+    }
+
+    async fn permit(&self, request: Request<ext::PermitRequest>) -> Reply<ext::PermitResponse> {
+        let ext::PermitRequest { config, until, policy, finish_only } = request.into_inner();
+        match self
+            .current()?
+            .permit(Config(config), Permit { policy, until: wire::time_from(until), finish_only })
+            .map_err(Error::into_status)?
+        {
+            true => Ok(Response::new(ext::PermitResponse {})),
+            false => Err(tonic::Status::unimplemented("this plugin does no background work")),
+        }
+    }
+}
