@@ -3,7 +3,7 @@ export PYTHONPATH := $(CURDIR)/e2e
 # The tests mostly wait, so more of them run at once than there are cores.
 WORKERS ?= 3
 
-.PHONY: demo test lint tools go release dist bench simulation forecasts
+.PHONY: demo test lint tools go release dist bench mixes simulation forecasts
 
 demo:
 	scripts/tools.sh
@@ -41,7 +41,13 @@ dist: release
 bench: release
 	scripts/tools.sh
 	$(if $(CASES),,cargo bench --locked --workspace --bench model)
+	$(if $(CASES),,$(MAKE) mixes)
 	TIDEWRIGHT=$(CURDIR)/target/release/tidewright python3 -m bench.fleet $(CASES)
+
+mixes:
+	scripts/tools.sh test
+	cargo build --locked --release --workspace --example mixes
+	TIDEWRIGHT=$(CURDIR)/target/release/tidewright python3 -m bench.mixes
 
 forecasts: release
 	scripts/tools.sh

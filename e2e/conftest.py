@@ -30,7 +30,7 @@ def stage(shared, nomad_program):
         yield stage
         for agent in stage.agents:
             print(f"--- {agent.url}\n{agent.log[-6000:]}")
-        assert not hasattr(stage, "fleet") or stage.fleet.killed_busy == []
+        assert not any(fleet.killed_busy for fleet in stage.fleets.values())
         assert not any("panicked at" in agent.log for agent in stage.agents)
 
 

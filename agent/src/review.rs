@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use tidewright_sdk::{Feed, Keys};
+use tidewright_sdk::{Feed, GroupKeys, Keys};
 
 use crate::{
     config::{Config, Declared},
@@ -118,10 +118,14 @@ impl<'a> Reviewer<'a> {
 /// Nothing for a plugin that does not describe itself.
 fn key_findings(process: &dyn Process, site: Site, keys: &Keys) -> Vec<Finding> {
     let about = process.about();
-    about
-        .profile
-        .description
-        .as_ref()
-        .map(|description| lint::keys(about.kind, description, site, keys))
-        .unwrap_or_default()
+    let Some(description) = &about.profile.description else { return Vec::new() };
+    let mut findings = lint::keys(about.kind, description, site, keys);
+    // A target with only one such key marks it as required.
+    let group_keys = about.profile.traits.group_keys.clone().map(GroupKeys::from);
+    let group_keys =
+        group_keys.filter(|names| site == Site::Policy && !(names.names.is_empty() && names.tags.is_empty()));
+    if let Some(Err(error)) = group_keys.as_ref().map(|names| names.only_one_in(keys)) {
+        findings.push(Finding { key: String::new(), severity: Severity::Error, message: error.to_string() });
+    }
+    findings
 }

@@ -3,8 +3,14 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tidewright_decision::{Decision, Pause, Vote, duration, number::metric};
-use tidewright_sdk::{log::one_line, target::Retirement};
+use tidewright_decision::{
+    Decision, Pause, Vote, duration,
+    number::{metric, money},
+};
+use tidewright_sdk::{
+    log::one_line,
+    target::{GroupReport, Retirement},
+};
 
 use crate::{
     agent::status::{RoleName, Status},
@@ -12,6 +18,7 @@ use crate::{
     history::Run,
 };
 
+pub const GROUP_HEADS: [&str; 5] = ["Group", "A new node", "Price", "Nodes", "Backoff"];
 /// Of each state, in an explanation. The JSON has them all.
 const MOST_NODES: usize = 10;
 
@@ -120,8 +127,25 @@ pub fn retirement_detail(retirement: &Retirement, now: Timestamp) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
+/// The cells of a group's row, under [`GROUP_HEADS`].
+pub fn group(group: &GroupReport, now: Timestamp) -> Vec<String> {
+    let others = [(group.starting, "starting"), (group.leaving, "leaving"), (group.unfilled, "unfilled")];
+    let counts = [(group.serving, "serving")].into_iter().chain(others.into_iter().filter(|(count, _)| *count > 0));
+    let shape = if group.shape.is_empty() { "unknown; it will come" } else { &format!("{},", group.shape) };
+    vec![
+        group.name.clone(),
+        format!("{shape} from {}", group.shape_from),
+        group.price.map_or("no price".into(), |price| format!("{} an hour", money(price))),
+        counts.map(|(count, state)| format!("{count} {state}")).collect::<Vec<_>>().join(", "),
+        group
+            .backoff_until
+            .map(|until| format!("backed off for {}", span(duration::between(now, until))))
+            .unwrap_or_default(),
+    ]
+}
+
 pub fn explanation(explanation: &Explanation, now: Timestamp) -> Vec<String> {
-    let Explanation { policy, target, decision, since, retirements, nodes, .. } = explanation;
+    let Explanation { policy, target, decision, since, retirements, nodes, groups, .. } = explanation;
     let when = since.map_or(format!("checked {}", ago(decision.at, now)), |since| {
         format!("the same from {since:.0} to {:.0}", decision.at)
     });
@@ -151,6 +175,15 @@ pub fn explanation(explanation: &Explanation, now: Timestamp) -> Vec<String> {
             check.vote == Vote::NoData && !decision.reasons.iter().any(|reason| reason.check() == Some(&check.name))
         });
         lines.extend(unsaid.into_iter().chain(&check.notes).map(|note| format!("{}: {note}", check.name)));
+    }
+
+    if !groups.is_empty() {
+        lines.push("Groups:".into());
+        let rows: Vec<_> = groups.iter().map(|each| group(each, now)).collect();
+        for (row, group) in table(&rows, &[]).into_iter().zip(groups) {
+            lines.push(format!("  {row}"));
+            lines.extend(group.notes.iter().map(|note| format!("    {note}")));
+        }
     }
 
     let mut rows: Vec<_> = retirements
@@ -226,11 +259,13 @@ pub fn status(status: &Status, now: Timestamp) -> Vec<String> {
             line.reason.clone(),
         ]
     });
+    let warnings =
+        status.policies.iter().flat_map(|line| line.warnings.iter().map(|warning| format!("{}: {warning}", line.name)));
     let head = (!status.policies.is_empty())
         .then(|| ["POLICY", "COUNT", "OUTCOME", "CHECKED", "REASON"].map(String::from).to_vec());
     table(&head.into_iter().chain(rows).collect::<Vec<_>>(), &[])
         .into_iter()
-        .chain(notices(status).iter().map(|notice| one_line(notice)))
+        .chain(notices(status).into_iter().chain(warnings).map(|notice| one_line(&notice)))
         .collect()
 }
 

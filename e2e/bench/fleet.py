@@ -186,7 +186,7 @@ def wake(stage: Stage, nodes: int) -> Figures:
         evaluation_interval="1h",
         cooldown="1h",
     )
-    stage.group.launch_failure = "the benchmark launches nothing"
+    stage.group.launches_hang = True
     stage.agent().says("could be emptied")
     times = []
     for n in range(1, 41):

@@ -3,6 +3,7 @@
 The front has size checks, scaling activities, instance refreshes, slow terminations, failed launches and faults.
 """
 
+import json
 import re
 import threading
 import time
@@ -10,7 +11,7 @@ import urllib.error
 import urllib.parse
 import urllib.request
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,10 @@ def _result(action: str, fields: dict[str, object]) -> Reply:
     return 200, _xml({f"{action}Response": _xml({f"{action}Result": _xml(fields)})})
 
 
+def _machine(machine_type: str) -> dict[str, str]:
+    return {"ImageId": "ami-12c6146b", "InstanceType": machine_type}
+
+
 class Moto:
     def __init__(self, home: Path) -> None:
         port = free_port()
@@ -55,10 +60,7 @@ class Moto:
         self.process.await_ready(lambda: call(f"{self.url}/moto-api/"))
         session, direct = boto3.Session("rig", "rig", region_name=REGION), Config(proxies={})
         self.scaling = session.client("autoscaling", endpoint_url=self.url, config=direct)
-        machine = {"ImageId": "ami-12c6146b", "InstanceType": "t3.micro"}
-        session.client("ec2", endpoint_url=self.url, config=direct).create_launch_template(
-            LaunchTemplateName="rig", LaunchTemplateData=machine
-        )
+        self.ec2 = session.client("ec2", endpoint_url=self.url, config=direct)
 
     def close(self) -> None:
         self.process.kill()
@@ -67,18 +69,29 @@ class Moto:
 class Group:
     """One Auto Scaling group, and the front that the agent reaches it through."""
 
-    def __init__(self, moto: Moto, desired: int, name: str = "") -> None:
-        self.moto, self.name = moto, name or f"work-{uuid.uuid4().hex[:6]}"
-        sizes = {"MinSize": 0, "MaxSize": 5000, "DesiredCapacity": desired}
-        template = {"LaunchTemplateName": "rig", "Version": "1"}
+    def __init__(self, moto: Moto, desired: int, name: str = "", machine_type: str = "t3.micro") -> None:
+        self.moto = moto
+        self.name = name or f"work-{uuid.uuid4().hex[:6]}"
+        self.template = {"LaunchTemplateName": f"{self.name}-{uuid.uuid4().hex[:6]}"}
+        moto.ec2.create_launch_template(**self.template, LaunchTemplateData=_machine(machine_type))
         moto.scaling.create_auto_scaling_group(
-            AutoScalingGroupName=self.name, AvailabilityZones=[f"{REGION}a"], LaunchTemplate=template, **sizes
+            AutoScalingGroupName=self.name,
+            AvailabilityZones=[f"{REGION}a"],
+            LaunchTemplate=self.template | {"Version": "$Default"},
+            MinSize=0,
+            MaxSize=5000,
+            DesiredCapacity=desired,
         )
+        # Every call that came to this front, and the on-demand prices that it gives, by instance type.
+        self.actions: list[str] = []
+        self.price_list: dict[str, float] = {}
         # Gets each call's parameters, and a function that carries it out. It may answer in its place.
         self.fault: Callable[[dict[str, str], Callable[[], Reply]], Reply | None] = lambda *_: None
         self.on_terminate: Callable[[str], None] = lambda _: None
         self.termination_takes = 0.0
         self.launch_failure = ""
+        # Orders stay unfilled, and no launch fails.
+        self.launches_hang = False
         self.refresh = ""
         # Instances that only the front knows of, and desired places that have no instance.
         self.extra: list[str] = []
@@ -96,6 +109,19 @@ class Group:
 
     def close(self) -> None:
         self.front.close()
+        self.moto.scaling.delete_auto_scaling_group(AutoScalingGroupName=self.name, ForceDelete=True)
+
+    def tag(self, tags: Mapping[str, object]) -> None:
+        resource = {"ResourceId": self.name, "ResourceType": "auto-scaling-group", "PropagateAtLaunch": False}
+        self.moto.scaling.create_or_update_tags(
+            Tags=[resource | {"Key": key, "Value": str(value)} for key, value in tags.items()]
+        )
+
+    def publish_template(self, machine_type: str = "t3.micro") -> None:
+        """A new default version."""
+        made = self.moto.ec2.create_launch_template_version(**self.template, LaunchTemplateData=_machine(machine_type))
+        version = made["LaunchTemplateVersion"]["VersionNumber"]
+        self.moto.ec2.modify_launch_template(**self.template, DefaultVersion=str(version))
 
     def serve_too(self, *others: "Group") -> None:
         """Makes this group's front answer for others as well, as one region would."""
@@ -131,9 +157,11 @@ class Group:
         return {instance for instance, ends in self.terminated.items() if time.time() < ends}
 
     def _answer(self, request: BaseHTTPRequestHandler, body: bytes) -> Reply:
-        asked = dict(urllib.parse.parse_qsl(body.decode())) | {
-            "Authorization": request.headers.get("Authorization", "")
-        }
+        asked = dict(urllib.parse.parse_qsl(body.decode()))
+        if target := request.headers.get("X-Amz-Target"):
+            asked = {"Action": target.rpartition(".")[2], "Json": body.decode()}
+        asked["Authorization"] = request.headers.get("Authorization", "")
+        self.actions.append(asked["Action"])
 
         def forward() -> Reply:
             try:
@@ -154,7 +182,7 @@ class Group:
     def _carry_out(self, asked: dict[str, str], forward: Callable[[], Reply]) -> Reply:
         def carry_out() -> Reply:
             with self._lock:
-                if not asked["Action"].startswith("Describe"):
+                if not asked["Action"].startswith(("Describe", "Get")):
                     self.writes.append((time.time(), asked))
                 handler = getattr(self, re.sub("(?=[A-Z])", "_", asked["Action"]).lower(), None)
                 reply: Reply = handler(asked, forward) if handler else forward()
@@ -184,6 +212,12 @@ class Group:
         for desired in described.iterfind("DesiredCapacity"):
             desired.text = str(int(desired.text or 0) + self.unfilled + len(self.extra))
         described.extend(ElementTree.fromstring(_xml({"settings": self.settings})))
+
+    def _get_products(self, asked: dict[str, str], _: object) -> Reply:
+        wanted = {each["Field"]: each["Value"] for each in json.loads(asked["Json"])["Filters"]}
+        dimensions = {"A.B.C": {"pricePerUnit": {"USD": f"{self.price_list.get(wanted['instanceType'], 0):.10f}"}}}
+        product = {"terms": {"OnDemand": {"A.B": {"priceDimensions": dimensions}}}}
+        return 200, json.dumps({"PriceList": [json.dumps(product)]})
 
     def _describe_scaling_activities(self, asked: dict[str, str], _: object) -> Reply:
         def member(what: str, start: float, end: float, failure: str) -> str:
@@ -220,10 +254,13 @@ class Group:
             return refusal(
                 "ValidationError", f"Desired capacity:{desired} must be between the specified min size and max size"
             )
-        self._activities.append(("Launching a new EC2 instance", time.time(), time.time(), self.launch_failure))
-        if not self.launch_failure:
+        launched = group["DesiredCapacity"] + len(self.extra)
+        if desired > launched:
+            self._activities.append(("Launching a new EC2 instance", time.time(), time.time(), self.launch_failure))
+        if not (self.launch_failure or self.launches_hang) or desired < launched:
+            self.unfilled = 0
             return forward()
-        self.unfilled = desired - group["DesiredCapacity"] - len(self.extra)
+        self.unfilled = desired - launched
         return _result(asked["Action"], {})
 
     def _terminate_instance_in_auto_scaling_group(self, asked: dict[str, str], forward: Callable[[], Reply]) -> Reply:

@@ -37,7 +37,7 @@ class Case:
         return [counts[job["ID"]] for job in self.jobs]
 
 
-def _settle(nomad: Nomad, quiet: float) -> Counter[str]:
+def settle(nomad: Nomad, quiet: float) -> Counter[str]:
     """Plays the clients until nothing has happened for a while. Returns each job's live allocations."""
     last_change = time.monotonic()
     while True:
@@ -70,7 +70,7 @@ def trial(nomad: Nomad, seeds: range) -> tuple[Counter[str], list[str]]:
     features = Features.of(nomad)
     with ThreadPoolExecutor(4) as pool:
         cases = list(pool.map(lambda seed: Case(nomad, seed, features), seeds))
-    counts = _settle(nomad, 0.5)
+    counts = settle(nomad, 0.5)
     answers = _model(
         nomad, [{"datacenter": case.datacenter, "probes": [probe["ID"] for probe in case.probes]} for case in cases]
     )
@@ -89,7 +89,7 @@ def trial(nomad: Nomad, seeds: range) -> tuple[Counter[str], list[str]]:
     while growing:
         for case in growing:
             case.nodes += ghosts.register(nomad, [as_launched(case.template)])
-        before, counts = counts, _settle(nomad, 0.5)
+        before, counts = counts, settle(nomad, 0.5)
         growing = [case for case in growing if case.live(counts) != case.live(before)]
         needed.update(case.seed for case in growing)
     for case in short:
@@ -114,7 +114,7 @@ def trial(nomad: Nomad, seeds: range) -> tuple[Counter[str], list[str]]:
                 nomad.drain, [node for nodes, pick in zip(approved, picks, strict=True) for node in nodes or pick[:1]]
             )
         )
-    before, counts = counts, _settle(nomad, 3)
+    before, counts = counts, settle(nomad, 3)
     # Nomad's own flag will not do: it often misses that a node has emptied.
     busy = set(nomad.running())
     for case, nodes, pick in zip(cases, approved, picks, strict=True):

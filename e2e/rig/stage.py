@@ -48,6 +48,7 @@ class Stage(ExitStack):
         self.policies, self.plugin_dir = self.home / "policies", self.home / "plugins"
         self.policies.mkdir()
         self.plugin_dir.mkdir()
+        self.fleets: dict[str, Fleet] = {}
         self.agents: list[Agent] = []
         self.nomad_options: dict[str, Any] = {}
 
@@ -74,8 +75,34 @@ class Stage(ExitStack):
         """A group whose instances are clients of the class `work`. Later ones take `boot` seconds to join."""
         self.group = self.enter_context(closing(aws.Group(self.shared.moto, size, name)))
         self.fleet = self.enter_context(closing(Fleet(self.nomad, self.group, **settings)))
+        self.fleets[self.group.name] = self.fleet
         until(lambda: len(self.fleet.nodes) == size, "first nodes", 90)
         self.fleet.boot = boot
+
+    def add_group(self, name: str, mhz: int, size: int = 0, machine_type: str = "t3.micro", **tags: object) -> Fleet:
+        """One of several groups of the class `work`. The first one's front answers for all. `tags` lack `tidewright/`."""
+        group = self.enter_context(closing(aws.Group(self.shared.moto, size, name, machine_type)))
+        group.tag({f"tidewright/{key}": value for key, value in tags.items()})
+        fleet = self.enter_context(closing(Fleet(self.nomad, group, cpu_total_compute=mhz)))
+        until(lambda: len(fleet.nodes) == size, "first nodes", 90)
+        if self.fleets:
+            self.group.serve_too(group)
+        else:
+            self.group = group
+        self.fleets[name] = fleet
+        return fleet
+
+    def desired(self) -> dict[str, int]:
+        """Of each group that has any."""
+        return {name: desired for name, fleet in self.fleets.items() if (desired := fleet.group.desired)}
+
+    def lineup_policy(
+        self, *checks: str, name: str = "pool", target: dict[str, object] | None = None, **keys: Any
+    ) -> Path:
+        """One policy for all the groups."""
+        naming = {} if "aws_asg_tags" in (target or {}) else {"aws_asg_names": ",".join(self.fleets)}
+        place = block('target "aws-asg"', **{**naming, "node_class": "work", **(target or {})})
+        return self.write(scaling(name, *checks, place, **keys), f"{name}.hcl")
 
     def ghost_pool(self, size: int) -> None:
         """A group whose instances are ghost nodes of the class `work`. Later ones never join."""

@@ -192,11 +192,18 @@ def test_slow_drains_do_not_ratchet_and_are_capped(stage):
 
 def test_a_failed_launch_is_reported_and_not_ordered_again(stage):
     stage.pool(1)
+    stage.occupy()
     stage.group.launch_failure = "We currently do not have sufficient t3.micro capacity"
     stage.gauge("load", 140)
     stage.pool_policy(check("load", "target-value", {"target": 70}))
-    stage.agent().says("1 launches are unfilled: We currently do not have sufficient")
+    agent = stage.agent()
+    agent.says("1 launches are unfilled: We currently do not have sufficient")
+    assert "We currently do not have sufficient t3.micro capacity; the order stands" in agent.cli("status")
     throughout(lambda: [asked["Action"] for _, asked in stage.group.writes] == [UPDATE], "it is ordered once")
+    stage.group.change("set_instance_protection", InstanceIds=list(stage.fleet.clients), ProtectedFromScaleIn=True)
+    until(lambda: stage.group.desired == 1, "withdrawal")
+    agent.says("is backed off until")
+    throughout(lambda: len(stage.group.writes) == 2, "it is not ordered again")
 
 
 def test_an_instance_that_never_joins_is_replaced_only_on_request(stage):

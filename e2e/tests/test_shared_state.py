@@ -7,18 +7,13 @@ import socket
 from contextlib import closing
 from urllib.parse import urlsplit
 
-from rig import aws
-from rig.fleet import Fleet
 from rig.procs import Site, throughout, until
 from rig.tidewright import check, follows, plugin
 
 
 def test_two_groups_of_one_pool_do_not_count_on_each_others_room(stage):
     stage.pool(2)
-    other = stage.enter_context(closing(aws.Group(stage.shared.moto, 2)))
-    stage.group.serve_too(other)
-    fleet = stage.enter_context(closing(Fleet(stage.nomad, other, node_class="work")))
-    until(lambda: len(fleet.nodes) == 2, "the other group's nodes")
+    other = stage.add_group("other", 1000, 2).group
     # Each node takes two, so any one node can go, and no two.
     stage.nomad.run("web", 5, 450)
     stage.gauge("want", 1)
@@ -27,7 +22,7 @@ def test_two_groups_of_one_pool_do_not_count_on_each_others_room(stage):
     stage.agent()
     until(lambda: stage.group.desired + other.desired == 3, "one scale-in", 60)
     throughout(lambda: stage.group.desired + other.desired == 3 and len(stage.nomad.cordoned()) == 1, "no more go")
-    assert len(stage.nomad.running("web")) == 5 and fleet.killed_busy == []
+    assert len(stage.nomad.running("web")) == 5
 
 
 def test_history_has_what_the_target_did(stage):

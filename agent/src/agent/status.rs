@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tidewright_decision::{Outcome, Pause, duration::between};
+use tidewright_decision::{Outcome, Pause, Reason, duration::between};
 use utoipa::ToSchema;
 
 use super::{handle::Agent, leadership::Role, loader::Reload};
@@ -26,6 +26,9 @@ pub struct Line {
     pub desired: Option<u32>,
     pub headline: String,
     pub reason: String,
+    /// The target's, such as for a failed launch.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -53,6 +56,7 @@ pub struct Status {
 
 fn line(PolicyState { spec, latest, .. }: &PolicyState) -> Line {
     let decision = latest.as_ref().map(|latest| &latest.decision);
+    let warning = |reason: &Reason| if let Reason::Warning { text } = reason { Some(text.clone()) } else { None };
     Line {
         name: spec.policy.name.clone(),
         id: spec.policy.id.clone(),
@@ -63,6 +67,7 @@ fn line(PolicyState { spec, latest, .. }: &PolicyState) -> Line {
         desired: decision.and_then(|decision| decision.desired),
         headline: decision.map_or("starting".into(), |decision| decision.headline()),
         reason: decision.map(|decision| decision.reasons.first_sentence()).unwrap_or_default(),
+        warnings: decision.iter().flat_map(|decision| decision.reasons.iter()).filter_map(warning).collect(),
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
     console::{ConfigPaths, Output, read_policies},
     control::Services,
     host::grpc::Executables,
-    policy::{Context, Reading, Spec, Undeclared, jobs::Follower, lint},
+    policy::{Context, Reading, Spec, Undeclared, jobs::Follower, lint, rivalry::rivalries},
     review::Reviewer,
     syntax::{Place, Problem, Report, Severity},
 };
@@ -55,7 +55,8 @@ pub async fn run(inputs: &Inputs, options: &Options, output: Output) -> Result<b
         None => {}
     }
     let readings = read_policies(&paths, context, &mut problems);
-    for (spec, message) in lint::differing_limits(readings.iter().filter_map(Reading::spec)) {
+    let specs = || readings.iter().filter_map(Reading::spec);
+    for (spec, message) in lint::differing_limits(specs()).into_iter().chain(rivalries(specs(), &profiles)) {
         problems.extend(
             readings
                 .iter()

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tidewright_decision::Decision;
 use tidewright_sdk::{
     Point,
-    target::{Member, Retirement},
+    target::{GroupReport, Member, Retirement},
 };
 use utoipa::ToSchema;
 
@@ -32,6 +32,9 @@ pub struct Explanation {
     pub turning_points: Vec<TurningPoints>,
     pub retirements: Vec<Retirement>,
     pub nodes: Vec<Member>,
+    /// In the order of preference.
+    #[serde(default)]
+    pub groups: Vec<GroupReport>,
 }
 
 impl Explanation {
@@ -48,6 +51,7 @@ impl Explanation {
             turning_points: Vec::new(),
             retirements: Vec::new(),
             nodes: Vec::new(),
+            groups: Vec::new(),
         }
     }
 
@@ -71,10 +75,13 @@ impl Explanation {
                 .await
                 .ok()
                 .filter(|target| target.is_plain() != Some(true))?;
-            target.status(&spec.policy, true).await.ok()
+            let status = target.status(&spec.policy, true).await.ok()?;
+            Some((status, target.groups(&spec.policy).await.unwrap_or_default()))
         };
         match tokio::time::timeout(Duration::from_secs(3), read).await {
-            Ok(Some(status)) => Self { retirements: status.retirements, nodes: status.members, ..self },
+            Ok(Some((status, groups))) => {
+                Self { retirements: status.retirements, nodes: status.members, groups, ..self }
+            }
             _ => self,
         }
     }

@@ -9,7 +9,7 @@ use tidewright_sdk::{
     Advice, Feed, Keys, Point, Result,
     apm::{Range, Series},
     strategy::Proposal,
-    target::{Action, Reach, Scaled, Status},
+    target::{Action, GroupReport, Reach, Scaled, Status},
 };
 use tonic::async_trait;
 
@@ -100,4 +100,6 @@ pub trait Target {
     async fn query_pool(&self, query: Query<'_>) -> Result<Option<Series>>;
 
     async fn watch_pool(&self, query: &str) -> Result<Option<Wakes>>;
+
+    async fn groups(&self, policy: &Policy) -> Result<Vec<GroupReport>>;
 }

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use maud::{DOCTYPE, Markup, html};
 use serde::Deserialize;
 use tidewright_decision::{Change, Decision, Outcome, duration, number::metric};
-use tidewright_sdk::target::Retirement;
+use tidewright_sdk::target::{GroupReport, Retirement};
 
 use super::{Shared, api};
 use crate::{
@@ -83,7 +83,7 @@ pub async fn overview(State(agent): Shared, Query(view): Query<View>) -> Respons
                 tbody { @for line in status.policies.iter().take(MOST_ROWS) { tr {
                     td { a href=(link(&line.id, "1h")) { (line.name) } div.quiet { (line.target) } }
                     td { (badge(line.outcome, &line.headline)) }
-                    td { (line.reason) }
+                    td { (line.reason) @for warning in &line.warnings { div.quiet { (warning) } } }
                     td.number.quiet { @if let Some(at) = line.at { (text::ago(at, now)) } }
                 } } }
             } }
@@ -107,7 +107,7 @@ pub async fn policy(State(agent): Shared, Query(view): Query<View>) -> Response 
     let now = Timestamp::now();
     let from = duration::before(now, duration::parse(range).unwrap_or_default());
     let runs = agent.services.history.between(&explanation.id, from, now, 2000).await;
-    let Explanation { policy, id, target, decision, retirements, nodes, .. } = &explanation;
+    let Explanation { policy, id, target, decision, retirements, nodes, groups, .. } = &explanation;
     let content = html! {
         div.heading { h1 { (policy) } (badge(Some(decision.outcome), &decision.headline())) }
         p.quiet { (target) " · " (text::capacity(decision)) " · min " (decision.min) ", max " (decision.max) " · checked " (text::ago(decision.at, now)) }
@@ -115,6 +115,7 @@ pub async fn policy(State(agent): Shared, Query(view): Query<View>) -> Response 
             @for (index, sentence) in text::sentences(&explanation).iter().enumerate() { p.lead[index == 0] { (sentence) } }
             @if !decision.checks.is_empty() { (checks(decision)) }
         }
+        @if !groups.is_empty() { section.card #groups { h2 { "Groups" } (group_table(groups, now)) } }
         section.card #charts {
             nav { @for other in RANGES { a.chosen[other == range] href=(link(id, other)) { (if other == "168h" { "7d" } else { other }) } } }
             (charts(&runs, decision, from, now))
@@ -154,6 +155,16 @@ fn checks(decision: &Decision) -> Markup {
                 td.time { (text::vote(check.vote, decision)) }
                 td.quiet { (check.why) @for note in &check.notes { div { (note) } } }
             }
+        } }
+    } }
+}
+
+fn group_table(groups: &[GroupReport], now: Timestamp) -> Markup {
+    html! { table {
+        thead { tr { @for head in text::GROUP_HEADS { th { (head) } } } }
+        tbody { @for group in groups {
+            tr { @for cell in text::group(group, now) { td { (cell) } } }
+            @for note in &group.notes { tr { td {} td.quiet colspan="4" { (note) } } }
         } }
     } }
 }

@@ -13,8 +13,10 @@ pub fn file_policy_id(file_name: &str, label: &str) -> String {
 
 /// Names the thing that is scaled, leaving out keys that only say how.
 pub fn target(label: &str, keys: &Keys) -> String {
-    let known: [&[&str]; 4] = [
+    let known: [&[&str]; 6] = [
         &["aws_asg_name"],
+        &["aws_asg_names"],
+        &["aws_asg_tags"],
         &["Namespace", "Job", "Group"],
         &["resource_group", "vm_scale_set"],
         &["project", "mig_name"],

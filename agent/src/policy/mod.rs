@@ -6,6 +6,7 @@ mod identity;
 pub mod jobs;
 pub mod lint;
 mod read;
+pub mod rivalry;
 mod rules;
 #[cfg(test)]
 mod tests;

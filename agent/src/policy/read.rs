@@ -171,7 +171,7 @@ impl Reader<'_> {
         for (key, value) in inherited {
             target.keys.entry(key).or_insert(value);
         }
-        let traits = self.context.profiles.of(PluginKind::Target, &target.label).traits;
+        let traits = self.context.profiles.of(PluginKind::Target, &target.label).traits.clone();
         if target.keys.contains_key("Job") && traits.scales_a_task_group {
             let own = self.context.config.nomad.keys.get("nomad_namespace").cloned().filter(|name| name != "*");
             target.keys.entry("Namespace".into()).or_insert(own.unwrap_or("default".into()));
@@ -299,7 +299,7 @@ impl Reader<'_> {
             places: <_>::default(),
             feed: None,
         });
-        let source = profiles.of(PluginKind::Apm, &check.source).traits;
+        let source = profiles.of(PluginKind::Apm, &check.source).traits.clone();
         let Some(target) = target.filter(|_| source.takes_short_queries) else { return };
         let written = check.query.trim().to_owned();
         check.query =

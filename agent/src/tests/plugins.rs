@@ -15,7 +15,7 @@ use tidewright_sdk::{
     Advice, Error, Feed, Keys, Point, Result,
     apm::Series,
     strategy::Proposal,
-    target::{Action, Scaled, Status},
+    target::{Action, GroupReport, Scaled, Status},
 };
 use tokio::{sync::broadcast, time::sleep};
 use tonic::async_trait;
@@ -245,6 +245,10 @@ impl Target for Fake {
 
     async fn query_pool(&self, _: Query<'_>) -> Result<Option<Series>> {
         Ok(None)
+    }
+
+    async fn groups(&self, _: &Policy) -> Result<Vec<GroupReport>> {
+        Ok(Vec::new())
     }
 
     async fn watch_pool(&self, _: &str) -> Result<Option<Wakes>> {

@@ -44,3 +44,15 @@ mod tests {
         assert_eq!([1.0454, 3.0004, 7.000000000000001].map(unrounded), ["1.05", "3.0004", "7"]);
     }
 }
+
+/// To a hundredth of a cent, with at least two decimals.
+pub fn money(amount: f64) -> String {
+    let text = format!("{amount:.4}");
+    let with_cents = text.len() - 2;
+    text[..text.trim_end_matches('0').len().max(with_cents)].into()
+}
+
+#[test]
+fn money_keeps_cents_and_drops_idle_zeros() {
+    assert_eq!([0.03, 0.1, 2.0, 0.0416, 0.14000000001].map(money), ["0.03", "0.10", "2.00", "0.0416", "0.14"]);
+}

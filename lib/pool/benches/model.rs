@@ -5,7 +5,12 @@ use std::{collections::BTreeSet, hint::black_box, time::Instant};
 use tidewright_nomad::{
     Alloc, Blocked, ClientStatus, Cluster, Constraint, GroupId, Job, JobId, JobKind, Node, Resources, TaskGroup,
 };
-use tidewright_pool::{Pool, fit::Planner, required_nodes, spare_nodes, usage::usage};
+use tidewright_pool::{
+    Pool,
+    fit::{Planner, Shape, Source, Sourcing},
+    required_nodes, spare_nodes,
+    usage::usage,
+};
 
 /// Twenty allocations on each node, of jobs with fifty each, and a fifth as many blocked jobs as there are nodes.
 fn cluster(nodes: u64, with_blocked: bool) -> Cluster {
@@ -77,6 +82,22 @@ fn cluster(nodes: u64, with_blocked: bool) -> Cluster {
     cluster
 }
 
+/// From half the size of the cluster's nodes to three times, at prices that differ for each MHz.
+fn twenty_groups(cluster: &Cluster) -> Sourcing {
+    let mut random = fastrand::Rng::with_seed(2);
+    let source = |(node, index): (&std::sync::Arc<Node>, u64)| {
+        let capacity = Resources { cpu: 8000 + index * 2000, memory: random.u64(16_000..64_000), ..node.capacity };
+        Source {
+            name: index.to_string(),
+            shapes: Shape::all_of([&Node { capacity, ..Node::clone(node) }].into_iter(), cluster).into(),
+            price: Some(capacity.cpu as f64 * (1.0 + random.f64()) / 100_000.0),
+            headroom: 1000,
+            ..Source::default()
+        }
+    };
+    Sourcing { sources: cluster.nodes().zip(0..20).map(source).collect(), by_price: true }
+}
+
 /// The median of 21 runs, in milliseconds.
 fn median<T>(mut work: impl FnMut() -> T) -> f64 {
     let timed = |_| {
@@ -144,6 +165,11 @@ fn main() -> tidewright_sdk::Result<()> {
         });
         println!("{figures}");
     }
+    let busy = cluster(5000, true);
+    let mut planner = Planner::default();
+    planner.sourcing = Some(twenty_groups(&busy).into());
+    let plan_ms = median(|| planner.demand(&pool, &busy, now));
+    println!("{}", serde_json::json!({ "case": "groups:20", "plan_ms": plan_ms }));
     [500, 5000].into_iter().for_each(|nodes| println!("{}", give_back(nodes, &pool)));
     Ok(())
 }

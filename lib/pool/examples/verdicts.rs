@@ -36,7 +36,7 @@ async fn main() -> Result<()> {
             });
             let drains: Vec<_> = drains.into_iter().map(|verdict| verdict.err().map(|why| why.to_string())).collect();
             let demand = fit::Planner::default().demand(&pool, cluster, jiff::Timestamp::now());
-            json!({ "room": room, "drain": drains, "new_nodes": demand.new_nodes })
+            json!({ "room": room, "drain": drains, "new_nodes": demand.orders.len() })
         });
         answers.push(answer.await?);
     }

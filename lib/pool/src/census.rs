@@ -10,10 +10,12 @@ use tidewright_nomad::{Cluster, Node, NodeStatus};
 use tidewright_sdk::duration::between;
 
 use crate::{
-    Group, Instance, Lifecycle, Settings, Survey,
+    Blueprint, Group, Instance, Lifecycle, Offer, Settings, Survey,
+    hints::Hints,
     mark::{Claim, claim},
     member::{Counted, Member, Standing},
     memory::GroupMemory,
+    offer::Present,
     retirement::Retirement,
 };
 
@@ -25,6 +27,14 @@ pub struct Census {
     pub members: Vec<Member>,
     /// Desired places that have no instance yet.
     pub unfilled: u32,
+    /// The same, if the cloud has failed to fill them. They are then not counted.
+    pub stalled: u32,
+    pub blueprint: Blueprint,
+    pub hints: Hints,
+    /// Empty until `is_looked_up`.
+    pub offer: Offer,
+    pub is_looked_up: bool,
+    pub present: Present,
     /// Live instances beyond desired capacity. The cloud will end as many, and does not say which.
     pub excess: u32,
     pub retirements: Vec<Retirement>,
@@ -65,6 +75,7 @@ impl<'a> Nodes<'a> {
 
 /// Starts the timers of new instances, and drops what is remembered of those that are gone.
 fn remember(instances: &[Instance], nodes: &Nodes, memory: &mut GroupMemory, now: Timestamp) {
+    memory.first_seen.get_or_insert(now);
     let present: HashSet<&str> = instances.iter().map(|instance| instance.id.as_str()).collect();
     for departed in memory.joined.extract_if(|instance| !present.contains(instance.as_str())) {
         memory.was_member.insert(departed, true);
@@ -74,6 +85,7 @@ fn remember(instances: &[Instance], nodes: &Nodes, memory: &mut GroupMemory, now
     for Instance { id, .. } in instances.iter().filter(|instance| nodes.on(&instance.id).next().is_some()) {
         if !memory.joined.contains(id) {
             memory.joined.insert(id.clone());
+            memory.launches.note_a_new_node();
         }
     }
     let is_nodeless = |instance: &&Instance| {
@@ -82,6 +94,13 @@ fn remember(instances: &[Instance], nodes: &Nodes, memory: &mut GroupMemory, now
     };
     let since = |Instance { id, .. }: &Instance| (id.clone(), memory.nodeless_since.get(id).copied().unwrap_or(now));
     memory.nodeless_since = instances.iter().filter(is_nodeless).map(since).collect();
+}
+
+/// An instance that we terminated may still be listed, with the old desired capacity, so it is taken as listed.
+pub fn unfilled(group: &Group) -> u32 {
+    let is_listed_live =
+        |instance: &&Instance| matches!(instance.lifecycle, Lifecycle::Launching | Lifecycle::InService);
+    group.desired.saturating_sub(group.instances.iter().filter(is_listed_live).count() as u32)
 }
 
 impl Census {
@@ -97,6 +116,8 @@ impl Census {
         let group = survey.group.clone();
         let nodes = Nodes::of(cluster, attribute);
         remember(&group.instances, &nodes, memory, now);
+        let offer = memory.looked_up.offer_for(&survey.blueprint).cloned();
+        let present = Present::of(&survey.blueprint, offer.as_ref());
         let member = |instance: &Instance| {
             let node = nodes.current_on(&instance.id);
             let was_terminated = memory.attempts.get(&instance.id).is_some_and(|attempts| attempts.accepted);
@@ -111,16 +132,15 @@ impl Census {
                 (_, None, Some(_)) => Standing::NotJoined,
             };
             let shared = nodes.on(&instance.id).filter(|node| node.status != NodeStatus::Down).count() > 1;
-            Member { instance: instance.clone(), node: node.cloned(), standing, shared }
+            let origin = survey.origins.get(&instance.id).cloned().unwrap_or_default();
+            let is_outdated = present.outdates(&origin);
+            Member { instance: instance.clone(), node: node.cloned(), standing, shared, origin, is_outdated }
         };
         let members: Vec<Member> = group.instances.iter().map(member).collect();
 
         let departed = memory.was_member.iter().filter(|(_, was)| **was).map(|(instance, _)| instance);
         let going = members.iter().filter(|member| !member.is_live()).map(|member| &member.instance.id);
         let doomed = going.chain(departed).flat_map(|instance| nodes.on(instance)).filter(|node| node.is_serving());
-        // An instance that we terminated may still be listed, with the old desired capacity.
-        let is_listed_live =
-            |instance: &&Instance| matches!(instance.lifecycle, Lifecycle::Launching | Lifecycle::InService);
         let live = members.iter().filter(|member| member.is_live()).count() as u32;
         let retirement =
             |node: &Arc<Node>| Retirement::of(node, cluster.allocs_on(&node.id), &group, &members, attribute);
@@ -132,7 +152,13 @@ impl Census {
                 && node.attributes.get(attribute).is_some_and(has_left)
         };
         let census = Self {
-            unfilled: group.desired.saturating_sub(group.instances.iter().filter(is_listed_live).count() as u32),
+            unfilled: unfilled(&group),
+            stalled: if memory.launches.failure.is_some() { unfilled(&group) } else { 0 },
+            blueprint: survey.blueprint.clone(),
+            hints: Hints::from_tags(&survey.tags),
+            is_looked_up: offer.is_some(),
+            offer: offer.unwrap_or_default(),
+            present,
             excess: live.saturating_sub(group.desired),
             retirements: cluster.nodes().filter_map(retirement).collect(),
             doomed: doomed.map(|node| node.id.clone()).collect(),
@@ -142,6 +168,9 @@ impl Census {
             group,
         };
         census.leave_in(memory);
+        if settings.is_one_of_several {
+            census.back_off_for_duds(settings, memory, now);
+        }
         census
     }
 
@@ -155,6 +184,21 @@ impl Census {
         memory.doomed = self.doomed.clone();
     }
 
+    /// Once for each.
+    fn back_off_for_duds(&self, settings: &Settings, memory: &mut GroupMemory, now: Timestamp) {
+        let duds = self.members.iter().filter(|member| member.is_a_dud());
+        let duds: HashSet<String> = duds.map(|member| member.instance.id.clone()).collect();
+        if let Some(new) = duds.difference(&memory.duds).min() {
+            memory.launches.back_off(format!("{new} never joined the pool"), settings.backoff, now);
+        }
+        memory.duds = duds;
+    }
+
+    /// For an hour.
+    pub fn price(&self) -> Option<f64> {
+        self.hints.price.or(self.offer.price)
+    }
+
     /// The excess counts as leaving. It is taken from those that are starting first.
     pub fn number(&self, counted: Counted) -> u32 {
         let with = |counted| self.members.iter().filter(|member| member.standing.counted() == counted).count() as u32;
@@ -162,7 +206,7 @@ impl Census {
         let serving_excess = (self.excess - starting_excess).min(with(Counted::Serving));
         match counted {
             Counted::Serving => with(counted) - serving_excess,
-            Counted::Starting => with(counted) - starting_excess + self.unfilled,
+            Counted::Starting => with(counted) - starting_excess + self.unfilled - self.stalled,
             Counted::Leaving => with(counted) + starting_excess + serving_excess,
             Counted::LeftOut => with(counted),
         }
@@ -176,7 +220,7 @@ impl Census {
     pub fn awaits_the_cloud(&self) -> bool {
         let has_shut_down = |member: &Member| member.node.as_ref().is_some_and(|node| node.has_drained_itself());
         let is_going = |member: &Member| member.standing == Standing::Terminating && has_shut_down(member);
-        !self.retirements.is_empty() || self.members.iter().any(is_going)
+        !self.retirements.is_empty() || self.stalled > 0 || self.members.iter().any(is_going)
     }
 
     /// The nodes whose work must find room elsewhere: the doomed, and those that the cloud replaces as unhealthy.
@@ -198,10 +242,19 @@ impl Census {
         })
     }
 
-    /// The live instances that it holds for, if they are over 45% and more than three.
     fn widespread(&self, holds: impl Fn(&Member) -> bool) -> Option<Share> {
-        let live = || self.members.iter().filter(|member| member.is_live());
-        let share = Share { some: live().filter(|member| holds(member)).count(), of: live().count() };
+        Share::if_widespread(self.members.iter(), holds)
+    }
+}
+
+impl Share {
+    /// The live instances that it holds for, if they are over 45% and more than three.
+    pub fn if_widespread<'a>(
+        members: impl Iterator<Item = &'a Member> + Clone,
+        holds: impl Fn(&Member) -> bool,
+    ) -> Option<Self> {
+        let live = members.filter(|member| member.is_live());
+        let share = Self { some: live.clone().filter(|member| holds(member)).count(), of: live.count() };
         (share.some > 3 && share.some * 100 > share.of * 45).then_some(share)
     }
 }

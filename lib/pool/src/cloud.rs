@@ -1,8 +1,10 @@
 //! What a pool needs from a cloud.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+
+use crate::{Blueprint, Offer, Origin};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lifecycle {
@@ -49,6 +51,10 @@ pub struct Survey {
     pub group: Group,
     /// Instances whose termination the cloud has given up, and which run on until someone terminates them again.
     pub retained: BTreeSet<String>,
+    pub tags: BTreeMap<String, String>,
+    pub blueprint: Blueprint,
+    /// By instance.
+    pub origins: BTreeMap<String, Origin>,
 }
 
 impl From<Group> for Survey {
@@ -65,6 +71,21 @@ pub struct Activities {
     pub unfinished: Vec<String>,
     /// The cloud's reason, if the last launch to end failed.
     pub launch_failure: Option<String>,
+}
+
+/// [`Activities`], and what only some clouds know of them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Records {
+    pub activities: Activities,
+    /// When the launch of [`Activities::launch_failure`] ended. It tells a new failure from an old one.
+    pub launch_failed_at: Option<Timestamp>,
+}
+
+impl From<Activities> for Records {
+    fn from(activities: Activities) -> Self {
+        Self { launch_failed_at: activities.last_event, activities }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -88,13 +109,16 @@ pub enum Vacancy {
     Refill,
 }
 
-/// The two writes are sent once, with no retries: whether to repeat one is decided on a fresh read.
+/// Writes are sent once, with no retries: whether to repeat one is decided on a fresh read.
 pub trait Cloud: Send + Sync {
     /// The node attribute that holds the instance's ID.
     const INSTANCE_ATTRIBUTE: &str;
 
     /// How many groups [`Self::surveys`] reads for the price of one.
     const GROUPS_A_CALL: usize = 1;
+
+    /// Whether it has [`Self::withdraw`].
+    const CAN_WITHDRAW: bool = false;
 
     fn group(&self, name: &str) -> impl Future<Output = Result<Group, CloudError>> + Send;
 
@@ -114,10 +138,33 @@ pub trait Cloud: Send + Sync {
 
     fn activities(&self, name: &str) -> impl Future<Output = Result<Activities, CloudError>> + Send;
 
+    fn records(&self, name: &str) -> impl Future<Output = Result<Records, CloudError>> + Send {
+        async move { self.activities(name).await.map(Records::from) }
+    }
+
+    /// The names of the groups that have all these tags.
+    fn find_groups(
+        &self,
+        _tags: &BTreeMap<String, String>,
+    ) -> impl Future<Output = Result<Vec<String>, CloudError>> + Send {
+        async { Err(CloudError::Refused("this cloud cannot find groups by their tags".into())) }
+    }
+
+    /// It runs in the background, about three times a minute for each group, so it should cache what seldom changes.
+    fn look_up(&self, _blueprint: &Blueprint, _wants_price: bool) -> impl Future<Output = Offer> + Send {
+        async { Offer::default() }
+    }
+
     /// Why the cloud is replacing the group's instances itself, if it is.
     fn rollout(&self, name: &str) -> impl Future<Output = Result<Option<String>, CloudError>> + Send;
 
     fn raise_desired(&self, name: &str, desired: u32) -> impl Future<Output = Result<(), CloudError>> + Send;
+
+    /// Lowers desired capacity without naming an instance. Should that leave too many, the cloud must never end one
+    /// that is protected.
+    fn withdraw(&self, _name: &str, _desired: u32) -> impl Future<Output = Result<(), CloudError>> + Send {
+        async { Err(CloudError::Refused("this cloud cannot withdraw an order".into())) }
+    }
 
     fn terminate(&self, instance: &str, vacancy: Vacancy) -> impl Future<Output = Result<(), CloudError>> + Send;
 }

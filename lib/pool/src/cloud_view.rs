@@ -10,13 +10,14 @@ use std::{
 use jiff::Timestamp;
 use tidewright_sdk::duration::between;
 
-use crate::{Activities, Cloud, CloudError, Lifecycle, Survey, pace::Pace};
+use crate::{Cloud, CloudError, Lifecycle, Records, Survey, lineup::Tags, pace::Pace};
 
 /// How long an answer is reused at most, for a group at rest and for any other.
 const AT_REST: Duration = Duration::from_secs(5);
 const IN_MOTION: Duration = Duration::from_secs(1);
 /// A group that nobody has asked about for this long is no longer read along with others.
 const FORGOTTEN: Duration = Duration::from_secs(300);
+const SEARCH_LASTS: Duration = Duration::from_secs(30);
 
 type Answer = Result<Arc<Survey>, CloudError>;
 
@@ -33,6 +34,12 @@ struct Known {
     /// Counts reads and writes, to put them in order.
     sequence: u64,
     groups: BTreeMap<String, Entry>,
+    searches: BTreeMap<Tags, Search>,
+}
+
+struct Search {
+    at: Timestamp,
+    names: Vec<String>,
 }
 
 #[derive(Default)]
@@ -42,7 +49,7 @@ struct Entry {
     /// Of the read that gave `answer`, or of a later write.
     sequence: u64,
     /// With the survey that they go with.
-    activities: Option<(Arc<Survey>, Activities)>,
+    records: Option<(Arc<Survey>, Records)>,
 }
 
 fn is_at_rest(survey: &Survey) -> bool {
@@ -101,6 +108,18 @@ impl<C: Cloud> CloudReader<'_, C> {
         self.read_one_call(&names).await.swap_remove(0)
     }
 
+    /// [`Self::recent`] for each name, in order. They are read together.
+    pub async fn all_recent(&self, names: &[String], most_age: Duration) -> Vec<Answer> {
+        let asked = (self.now)();
+        names.iter().for_each(|name| self.known().groups.entry(name.clone()).or_default().wanted_at = asked);
+        let mut answers = Vec::new();
+        for name in names {
+            let is_first = answers.is_empty();
+            answers.push(self.recent(name, if is_first { most_age } else { most_age.max(IN_MOTION) }).await);
+        }
+        answers
+    }
+
     pub async fn fresh(&self, name: &str) -> Answer {
         self.read_one_call(&[name.into()]).await.swap_remove(0)
     }
@@ -145,20 +164,34 @@ impl<C: Cloud> CloudReader<'_, C> {
     }
 
     /// The last ones will do while the group is as it was then, and nothing is under way.
-    pub async fn activities(&self, name: &str, survey: &Arc<Survey>) -> Result<Activities, CloudError> {
-        let last = self.known().groups.get(name).and_then(|entry| entry.activities.clone());
-        if let Some((then, activities)) = last
-            && activities.unfinished.is_empty()
+    pub async fn records(&self, name: &str, survey: &Arc<Survey>) -> Result<Records, CloudError> {
+        let last = self.known().groups.get(name).and_then(|entry| entry.records.clone());
+        if let Some((then, records)) = last
+            && records.activities.unfinished.is_empty()
             && then == *survey
             && is_at_rest(survey)
         {
-            return Ok(activities);
+            return Ok(records);
         }
-        let activities = self.paced(self.cloud.activities(name)).await?;
+        let records = self.paced(self.cloud.records(name)).await?;
         if let Some(entry) = self.known().groups.get_mut(name) {
-            entry.activities = Some((survey.clone(), activities.clone()));
+            entry.records = Some((survey.clone(), records.clone()));
         }
-        Ok(activities)
+        Ok(records)
+    }
+
+    /// The names of the groups with these tags, in order, as of half a minute ago at most.
+    pub async fn tagged(&self, tags: &Tags) -> Result<Vec<String>, CloudError> {
+        let now = (self.now)();
+        self.known().searches.retain(|_, search| search.at <= now && between(search.at, now) < SEARCH_LASTS);
+        if let Some(search) = self.known().searches.get(tags) {
+            return Ok(search.names.clone());
+        }
+        let mut names = self.paced(self.cloud.find_groups(tags)).await?;
+        names.sort();
+        names.dedup();
+        self.known().searches.insert(tags.clone(), Search { at: now, names: names.clone() });
+        Ok(names)
     }
 
     /// Any other read.

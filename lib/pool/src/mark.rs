@@ -22,6 +22,14 @@ pub struct Mark {
     pub repeated: bool,
     /// Its instance has left the group for a warm pool. If it is in the group again, it has been bought back.
     pub parked: bool,
+    pub found: Option<Found>,
+}
+
+/// Lets a policy finish the retirement even if the group has lost the tags that the policy found it by.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Found {
+    pub by: String,
+    pub name: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,8 +53,10 @@ impl Mark {
             ("repeated", self.repeated.to_string()),
             ("parked", self.parked.to_string()),
         ];
+        let found = self.found.iter().flat_map(|found| [("found_by", found.by.clone()), ("name", found.name.clone())]);
         fields
             .into_iter()
+            .chain(found)
             .map(|(key, value)| (format!("tidewright.{key}"), value))
             .chain([("drained_by".into(), "tidewright".into())])
             .collect()
@@ -67,6 +77,7 @@ impl Mark {
             returning: flag("returning"),
             repeated: flag("repeated"),
             parked: flag("parked"),
+            found: field("found_by").zip(field("name")).map(|(by, name)| Found { by: by.clone(), name: name.clone() }),
         })
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tidewright_nomad::{Node, NodeStatus};
 
-use crate::Instance;
+use crate::{Instance, Origin};
 
 /// How an instance of the group stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,12 +66,19 @@ pub struct Member {
     pub standing: Standing,
     /// Another live node has the same instance ID, so draining this one would not empty the machine.
     pub shared: bool,
+    pub origin: Origin,
+    pub is_outdated: bool,
 }
 
 impl Member {
     /// Whether it fills one of the group's desired places.
     pub fn is_live(&self) -> bool {
         !matches!(self.standing, Standing::Terminating | Standing::SetAside | Standing::Retained)
+    }
+
+    /// It counts as starting, but is not about to serve.
+    pub fn is_a_dud(&self) -> bool {
+        matches!(self.standing, Standing::NeverJoined | Standing::OutsidePool)
     }
 
     pub fn is_down(&self) -> bool {

@@ -8,6 +8,8 @@ use std::{
 use jiff::Timestamp;
 use tidewright_sdk::duration::{after, between};
 
+use crate::{launches::Launches, learned::Learned, look_up::LookedUp};
+
 /// How long a terminate call that got no answer may still take effect unseen.
 const UNSURE: Duration = Duration::from_secs(5);
 
@@ -77,7 +79,7 @@ pub struct MarkedNode {
     pub allocs: usize,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct GroupMemory {
     /// By node.
     pub disk_copies: HashMap<String, DiskCopies>,
@@ -89,8 +91,15 @@ pub struct GroupMemory {
     pub joined: HashSet<String>,
     /// As of the last census, for the other groups of the pool.
     pub doomed: BTreeSet<String>,
-    /// When its policy last asked for `required_nodes`.
-    pub asked_what_fits: Option<Timestamp>,
+    /// The time of the first census.
+    pub first_seen: Option<Timestamp>,
+    pub launches: Launches,
+    /// The instances that are of no use, and that the group has been backed off for.
+    pub duds: HashSet<String>,
+    pub looked_up: LookedUp,
+    pub learned: Option<Learned>,
+    /// Why it was chosen for its last order.
+    pub last_order: String,
     /// By instance.
     pub attempts: HashMap<String, Attempts>,
     /// When to send each idle drain again, by node.

@@ -33,6 +33,7 @@ impl Permits {
         let first = live().max_by_key(|grant| (replaces(grant), grant.settings.join_timeout))?;
         Some(Settings {
             replace_never_joined: replaces(first),
+            may_start: live().any(|grant| !grant.finish_only),
             respect_protection: live().any(|grant| grant.settings.respect_protection),
             disk_copy_timeout: live().map(|grant| grant.settings.disk_copy_timeout).max()?,
             trust_token: live().all(|grant| grant.settings.trust_token),

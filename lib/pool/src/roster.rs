@@ -9,7 +9,11 @@ use std::{
 use jiff::Timestamp;
 use tidewright_sdk::duration::between;
 
-use crate::{Settings, memory::GroupMemory};
+use crate::{
+    Pool, Settings,
+    lineup::{Naming, Tags},
+    memory::GroupMemory,
+};
 
 /// A group whose policies have made no call for this long is no longer anybody's neighbour.
 const SILENCE: Duration = Duration::from_secs(300);
@@ -28,46 +32,74 @@ pub struct Tended {
     /// Those of the last call about it.
     pub settings: Settings,
     pub memory: Remembered,
-    heard_at: Timestamp,
+    /// When a policy last called about it, by how that policy names its groups.
+    heard_at: BTreeMap<String, Timestamp>,
 }
 
-/// By the group's name.
+/// Of a policy's groups.
+#[derive(Clone, Default)]
+pub struct Names {
+    pub present: Vec<String>,
+    /// They have lost its tags, and may still have retirements.
+    pub former: Vec<String>,
+}
+
 #[derive(Default)]
-pub struct Roster(Mutex<BTreeMap<String, Tended>>);
+pub struct Roster(Mutex<Known>);
+
+#[derive(Default)]
+struct Known {
+    /// By name.
+    groups: BTreeMap<String, Tended>,
+    tagged: BTreeMap<Tags, Names>,
+}
 
 impl Roster {
-    fn groups(&self) -> MutexGuard<'_, BTreeMap<String, Tended>> {
+    fn known(&self) -> MutexGuard<'_, Known> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Notes a call about the group.
-    pub fn enter(&self, settings: &Settings, now: Timestamp) -> Remembered {
-        let mut groups = self.groups();
-        let memory = groups.remove(&settings.group).map(|tended| tended.memory).unwrap_or_default();
-        groups.insert(
-            settings.group.clone(),
-            Tended { settings: settings.clone(), memory: memory.clone(), heard_at: now },
-        );
-        memory
+    pub fn memory_of(&self, settings: &Settings) -> Remembered {
+        let new = || Tended { settings: settings.clone(), memory: Remembered::default(), heard_at: BTreeMap::new() };
+        self.known().groups.entry(settings.group.clone()).or_insert_with(new).memory.clone()
     }
 
-    /// The other groups whose nodes could be in this pool.
-    pub fn neighbours(&self, settings: &Settings, now: Timestamp) -> Vec<Tended> {
+    /// Notes a policy's call about the group.
+    pub fn enter(&self, settings: &Settings, naming: &Naming, now: Timestamp) {
+        if let Some(tended) = self.known().groups.get_mut(&settings.group) {
+            tended.settings = settings.clone();
+            tended.heard_at.retain(|_, heard_at| between(*heard_at, now) < SILENCE);
+            tended.heard_at.insert(naming.to_string(), now);
+        }
+    }
+
+    /// How other policies name the group, if any has called about it within `recently`.
+    pub fn other_naming(&self, group: &str, naming: &Naming, recently: Duration, now: Timestamp) -> Option<String> {
+        let own = naming.to_string();
+        let heard_at = self.known().groups.get(group)?.heard_at.clone();
+        heard_at.into_iter().find(|(other, at)| *other != own && between(*at, now) < recently).map(|(other, _)| other)
+    }
+
+    /// The groups besides `own` whose nodes could be in this pool.
+    pub fn neighbours(&self, own: &[String], pool: &Pool, now: Timestamp) -> Vec<Tended> {
         let is_neighbour = |other: &&Tended| {
-            other.settings.group != settings.group
-                && other.settings.pool.may_overlap(&settings.pool)
-                && between(other.heard_at, now) < SILENCE
+            !own.contains(&other.settings.group)
+                && other.settings.pool.may_overlap(pool)
+                && other.heard_at.values().any(|heard_at| between(*heard_at, now) < SILENCE)
         };
-        self.groups().values().filter(is_neighbour).cloned().collect()
+        self.known().groups.values().filter(is_neighbour).cloned().collect()
     }
 
-    /// Notes that the policy of the group with this ID has asked for `required_nodes`.
-    pub fn note_fit_query(&self, group_id: &str, now: Timestamp) {
-        for tended in self.groups().values() {
-            let mut memory = tended.memory.lock();
-            if memory.group.as_deref() == Some(group_id) {
-                memory.asked_what_fits = Some(now);
-            }
+    pub fn note_tagged(&self, tags: &Tags, tagged: Names) {
+        self.known().tagged.insert(tags.clone(), tagged);
+    }
+
+    /// As far as it is known without a call to the cloud.
+    pub fn groups_of(&self, naming: &Naming) -> Names {
+        match naming {
+            Naming::One(name) => Names { present: vec![name.clone()], former: Vec::new() },
+            Naming::Names(names) => Names { present: names.clone(), former: Vec::new() },
+            Naming::Tags(tags) => self.known().tagged.get(tags).cloned().unwrap_or_default(),
         }
     }
 }

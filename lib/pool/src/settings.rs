@@ -22,6 +22,13 @@ pub struct Settings {
     /// The cloud's name for the group.
     pub group: String,
     pub pool: Pool,
+    /// Its policy has a list of groups, or tags.
+    pub(crate) is_one_of_several: bool,
+    /// Those tags.
+    pub(crate) found_by: Option<String>,
+    /// False while every policy of the group is paused or off schedule.
+    pub(crate) may_start: bool,
+    pub(crate) backoff: Duration,
     pub(crate) selector: Selector,
     pub(crate) drain: Drain,
     /// The user has chosen the drain's deadline.
@@ -62,6 +69,7 @@ impl Settings {
             Key::policy("node_join_timeout", KeyType::Duration).default("15m"),
             Key::policy("node_join_timeout_action", KeyType::Text).one_of(&JOIN_ACTIONS),
             Key::policy("max_parallel_drains", KeyType::Int).default("0"),
+            Key::policy("group_backoff", KeyType::Duration).default("5m"),
             Key::policy("max_surge", KeyType::Int).default("0"),
             Key::either("scale_in_protection", KeyType::Bool).default("false"),
             Key::either("token_sees_all_namespaces", KeyType::Bool).default("false"),
@@ -97,6 +105,10 @@ impl Settings {
         Ok(Self {
             group: group.into(),
             pool: Pool::from_config(policy)?,
+            is_one_of_several: false,
+            found_by: None,
+            may_start: true,
+            backoff: positive("group_backoff")?,
             selector: config.choice("node_selector_strategy", &Selector::CHOICES)?,
             drain: Drain {
                 deadline: duration("node_drain_deadline")?,

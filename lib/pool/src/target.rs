@@ -6,24 +6,26 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::stream::BoxStream;
+use futures_util::{future::join_all, stream::BoxStream};
 use jiff::Timestamp;
 use tidewright_nomad::View;
 use tidewright_sdk::{
-    Config, Description, Error, Key, KeyType, Plugin, Result, Target, Traits,
+    Config, Description, Error, GroupKeys, Plugin, Result, Target, Traits,
     apm::Series,
     duration,
-    target::{Action, Ask, Permit, Reach, Scaled, Status},
+    target::{Action, Ask, GroupReport, Permit, Reach, Scaled, Status},
     wire,
 };
 
 use crate::{
-    Cloud, Engine, Outside, Settings, Shared,
+    Cloud, Engine, GroupEngine, Lineup, Outside, Settings, Shared,
     permits::{Grant, Permits},
-    query::{PoolMetric, PoolQueries, Query},
+    query::{PoolQueries, Query},
+    roster::Names,
 };
 
 const PACE: Duration = Duration::from_millis(500);
+const FIRST_LOOK_UP: Duration = Duration::from_secs(3);
 /// No permit counts for longer, whatever the clock does.
 const LONGEST_PERMIT: Duration = Duration::from_secs(60);
 /// A `Scale` writes nothing after this long, since its caller gives up after a minute and may then decide otherwise.
@@ -34,6 +36,10 @@ pub trait Provider: Cloud + Sized + 'static {
     /// The policy key that names the group.
     const GROUP_KEY: &str;
 
+    /// The keys that name several: by a list, and by their tags. The second needs [`Cloud::find_groups`].
+    const NAMES_KEY: Option<&str> = None;
+    const TAGS_KEY: Option<&str> = None;
+
     /// The name, version and the cloud's own keys.
     fn describe() -> Description;
 
@@ -41,13 +47,13 @@ pub trait Provider: Cloud + Sized + 'static {
 }
 
 pub struct PoolTarget<C> {
-    cloud: C,
+    cloud: Arc<C>,
     config: Config,
     host_grants_permits: bool,
     /// These three outlive a reload. The first has the view of Nomad.
     queries: Arc<PoolQueries>,
     shared: Shared,
-    /// By group.
+    /// By group, and by how a policy names its groups.
     permits: Arc<Mutex<HashMap<String, Permits>>>,
     /// The groups whose background task runs on this configuration.
     tended: Mutex<HashSet<String>>,
@@ -60,26 +66,28 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl<C: Provider> Plugin for PoolTarget<C> {
     fn describe() -> Description {
         C::describe()
-            .with_keys([Key::policy(C::GROUP_KEY, KeyType::Text).required()])
+            .with_keys(Lineup::keys(&Self::group_keys()))
             .with_keys(Settings::keys())
             .with_keys(tidewright_nomad::keys())
     }
 
     fn traits() -> Option<Traits> {
-        Some(Traits { answers_pool_queries: true, ..Traits::default() })
+        Some(Traits { answers_pool_queries: true, group_keys: Some(Self::group_keys().into()), ..Traits::default() })
     }
 
     async fn configure(config: Config, previous: Option<&Self>) -> Result<Self> {
         Settings::keys().filter(|key| key.in_plugin).try_for_each(|key| key.check(&key.name, &config))?;
         let mut shared = previous.map(|previous| previous.shared.clone()).unwrap_or_default();
+        let queries = PoolQueries::renewed(previous.map(|previous| &previous.queries), &config)?;
+        shared.planners = queries.planners.clone();
         // Other keys may mean another account, whose groups have the same names.
         if previous.is_some_and(|previous| previous.config != config) {
             shared.cloud_view = Arc::default();
         }
         Ok(Self {
-            cloud: C::connect(&config).await?,
+            cloud: Arc::new(C::connect(&config).await?),
             host_grants_permits: config.flag(wire::PERMITS)?.unwrap_or(false),
-            queries: PoolQueries::renewed(previous.map(|previous| &previous.queries), &config)?,
+            queries,
             permits: previous.map(|previous| previous.permits.clone()).unwrap_or_default(),
             tended: Mutex::default(),
             shared,
@@ -89,13 +97,24 @@ impl<C: Provider> Plugin for PoolTarget<C> {
 }
 
 impl<C: Provider> PoolTarget<C> {
-    fn settings(&self, policy: &Config) -> Result<Settings> {
-        Settings::new(policy.required(C::GROUP_KEY)?, &self.config, policy)
+    fn group_keys() -> GroupKeys {
+        GroupKeys {
+            one: C::GROUP_KEY.into(),
+            names: C::NAMES_KEY.unwrap_or_default().into(),
+            tags: C::TAGS_KEY.unwrap_or_default().into(),
+        }
     }
 
-    fn engine<'a>(&'a self, settings: &'a Settings, permitted: &'a (dyn Fn() -> bool + Sync)) -> Engine<'a, C, View> {
-        let outside = Outside { cloud: &self.cloud, nomad: &self.queries.view, now: &Timestamp::now, permitted };
-        Engine::new(outside, &self.shared, settings)
+    fn lineup(&self, policy: &Config) -> Result<Lineup> {
+        Lineup::new(&Self::group_keys(), &self.config, policy)
+    }
+
+    fn outside<'a>(&'a self, permitted: &'a (dyn Fn() -> bool + Sync)) -> Outside<'a, C, View> {
+        Outside { cloud: &self.cloud, nomad: &self.queries.view, now: &Timestamp::now, permitted }
+    }
+
+    fn engine<'a>(&'a self, lineup: &'a Lineup, permitted: &'a (dyn Fn() -> bool + Sync)) -> Engine<'a, C, View> {
+        Engine::new(self.outside(permitted), &self.shared, lineup)
     }
 
     /// The settings for the group's background work, while any policy permits it.
@@ -103,24 +122,44 @@ impl<C: Provider> PoolTarget<C> {
         lock(&self.permits).get(group)?.settings(Instant::now())
     }
 
-    fn grant(self: &Arc<Self>, settings: &Settings, permit: &Permit) {
-        let group = &settings.group;
+    fn grant(self: &Arc<Self>, lineup: &Lineup, permit: &Permit) {
         let until = Instant::now() + duration::between(Timestamp::now(), permit.until).min(LONGEST_PERMIT);
-        let grant = Grant { until, settings: settings.clone(), finish_only: permit.finish_only };
-        lock(&self.permits).entry(group.clone()).or_default().put(&permit.policy, grant, Instant::now());
-        if lock(&self.tended).insert(group.clone()) {
-            tokio::spawn(Self::tend(Arc::downgrade(self), group.clone()));
+        let put = |key: &str, finish_only| {
+            let grant = Grant { until, settings: lineup.settings_of(key), finish_only };
+            lock(&self.permits).entry(key.into()).or_default().put(&permit.policy, grant, Instant::now());
+        };
+        put(&lineup.naming.to_string(), permit.finish_only);
+        let Names { present, former } = self.shared.roster.groups_of(&lineup.naming);
+        present.iter().for_each(|group| put(group, permit.finish_only));
+        former.iter().for_each(|group| put(group, true));
+        for group in present.into_iter().chain(former) {
+            if lock(&self.tended).insert(group.clone()) {
+                tokio::spawn(Self::tend(Arc::downgrade(self), group));
+            }
         }
     }
 
     /// A host without permits shows that a policy is live by calling about it, once for each evaluation.
-    fn grant_implicitly(self: &Arc<Self>, policy: &Config, settings: &Settings) -> Result<()> {
+    fn grant_implicitly(self: &Arc<Self>, policy: &Config, lineup: &Lineup) -> Result<()> {
         if !self.host_grants_permits && !policy.flag("dry-run")?.unwrap_or(false) {
-            let length = settings.status_period.saturating_mul(2).clamp(Duration::from_secs(30), LONGEST_PERMIT);
+            let length = lineup.settings.status_period.saturating_mul(2).clamp(Duration::from_secs(30), LONGEST_PERMIT);
             let until = duration::after(Timestamp::now(), length);
             // Such a host does not name the policy, so its keys do.
-            self.grant(settings, &Permit { policy: format!("{:?}", policy.0), until, finish_only: false });
+            self.grant(lineup, &Permit { policy: format!("{:?}", policy.0), until, finish_only: false });
         }
+        Ok(())
+    }
+
+    /// Starts those that are due. Only a group's first is waited for, and only briefly.
+    async fn start_look_ups(&self, lineup: &Lineup) -> Result<()> {
+        let mut awaited = Vec::new();
+        for look_up in self.engine(lineup, &|| false).look_ups().await? {
+            let is_worth_a_wait = look_up.is_worth_a_wait;
+            let cloud = self.cloud.clone();
+            let task = tokio::spawn(async move { look_up.run(&*cloud).await });
+            awaited.extend(is_worth_a_wait.then_some(task));
+        }
+        let _ = tokio::time::timeout(FIRST_LOOK_UP, join_all(awaited)).await;
         Ok(())
     }
 
@@ -128,7 +167,8 @@ impl<C: Provider> PoolTarget<C> {
     async fn tend(this: Weak<Self>, group: String) {
         while let Some(this) = this.upgrade() {
             if let Some(settings) = this.permitted(&group) {
-                this.engine(&settings, &|| this.permitted(&group).is_some()).advance().await;
+                let permitted = || this.permitted(&group).is_some();
+                GroupEngine::new(&this.outside(&permitted), &this.shared, settings).advance().await;
             }
             drop(this);
             tokio::time::sleep(PACE).await;
@@ -138,11 +178,16 @@ impl<C: Provider> PoolTarget<C> {
 
 impl<C: Provider> Target for PoolTarget<C> {
     async fn status(self: Arc<Self>, policy: Config, ask: Ask) -> Result<Status> {
-        let settings = self.settings(&policy)?;
+        let lineup = self.lineup(&policy)?;
         if ask == Ask::Plain {
-            self.grant_implicitly(&policy, &settings)?;
+            self.grant_implicitly(&policy, &lineup)?;
         }
-        self.engine(&settings, &|| false).status(ask).await
+        self.start_look_ups(&lineup).await?;
+        self.engine(&lineup, &|| false).status(ask).await
+    }
+
+    async fn groups(self: Arc<Self>, policy: Config) -> Result<Vec<GroupReport>> {
+        self.engine(&self.lineup(&policy)?, &|| false).groups().await
     }
 
     async fn scale(self: Arc<Self>, policy: Config, action: Action) -> Result<()> {
@@ -150,31 +195,29 @@ impl<C: Provider> Target for PoolTarget<C> {
     }
 
     async fn scale_and_report(self: Arc<Self>, policy: Config, action: Action) -> Result<Scaled> {
-        let settings = self.settings(&policy)?;
+        let lineup = self.lineup(&policy)?;
         if action.count.is_none() {
             return Ok(Scaled::AsAsked);
         }
         let arrived = Instant::now();
+        let naming = lineup.naming.to_string();
         match action.permit_until {
             Some(until) => {
                 let policy = action.meta.get(wire::POLICY_ID).and_then(|id| id.as_str()).unwrap_or_default();
                 let may_start = |permits: &Permits| permits.of(policy, arrived).is_some_and(|grant| !grant.finish_only);
-                let finish_only = !lock(&self.permits).get(&settings.group).is_some_and(may_start);
-                self.grant(&settings, &Permit { policy: policy.into(), until, finish_only });
+                let finish_only = !lock(&self.permits).get(&naming).is_some_and(may_start);
+                self.grant(&lineup, &Permit { policy: policy.into(), until, finish_only });
             }
-            None => self.grant_implicitly(&policy, &settings)?,
+            None => self.grant_implicitly(&policy, &lineup)?,
         }
-        let permitted = || arrived.elapsed() < LONGEST_SCALE && self.permitted(&settings.group).is_some();
-        self.engine(&settings, &permitted).scale(&action).await
+        let permitted = || arrived.elapsed() < LONGEST_SCALE && self.permitted(&naming).is_some();
+        self.engine(&lineup, &permitted).scale(&action).await
     }
 
     async fn query_pool(&self, query: &str, reach: Reach) -> Result<Series> {
         let Query::Pool(metric, pool) = Query::parse(query)? else {
             return Err(Error::failed("a target answers only queries about pools"));
         };
-        if metric == PoolMetric::RequiredNodes {
-            self.shared.roster.note_fit_query(&reach.group, Timestamp::now());
-        }
         self.queries.answer(metric, &pool, reach).await
     }
 
@@ -183,7 +226,7 @@ impl<C: Provider> Target for PoolTarget<C> {
     }
 
     fn permit(self: Arc<Self>, policy: Config, permit: Permit) -> Result<bool> {
-        self.grant(&self.settings(&policy)?, &permit);
+        self.grant(&self.lineup(&policy)?, &permit);
         Ok(true)
     }
 }

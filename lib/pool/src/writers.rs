@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tokio::sync::watch;
 
-use crate::{Pool, Settings};
+use crate::Pool;
 
 #[derive(Default)]
 pub struct Writers {
@@ -18,7 +18,7 @@ pub struct Writers {
 
 struct Writer {
     ticket: u64,
-    group: String,
+    groups: Vec<String>,
     pool: Pool,
 }
 
@@ -29,13 +29,14 @@ pub struct Writing<'a> {
 }
 
 impl Writers {
-    /// Waits for every earlier writer that shares the group, or could share a node.
-    pub async fn lock(&self, settings: &Settings) -> Writing<'_> {
+    /// Waits for every earlier writer that shares a group, or could share a node.
+    pub async fn lock(&self, groups: &[String], pool: &Pool) -> Writing<'_> {
         let ticket = self.tickets.fetch_add(1, Relaxed);
         let writing = Writing { writers: self, ticket };
-        let writer = Writer { ticket, group: settings.group.clone(), pool: settings.pool.clone() };
+        let writer = Writer { ticket, groups: groups.into(), pool: pool.clone() };
         self.queue.send_modify(|queue| queue.push(writer));
-        let is_in_the_way = |other: &Writer| other.group == settings.group || other.pool.may_overlap(&settings.pool);
+        let is_in_the_way =
+            |other: &Writer| other.groups.iter().any(|group| groups.contains(group)) || other.pool.may_overlap(pool);
         let is_next = |queue: &Vec<Writer>| !queue.iter().take_while(|other| other.ticket != ticket).any(is_in_the_way);
         let _ = self.queue.subscribe().wait_for(is_next).await;
         writing
@@ -52,10 +53,12 @@ impl Drop for Writing<'_> {
 fn pools_that_could_share_a_node_share_a_writer() {
     use futures_util::FutureExt;
 
-    let settings = |group, key, value| Settings::new(group, &<_>::default(), &[(key, value)].into()).unwrap();
     let writers = Writers::default();
-    let may_write = |group, key, value| writers.lock(&settings(group, key, value)).now_or_never().is_some();
-    let first = writers.lock(&settings("a", "node_class", "work")).now_or_never();
+    let lock = |group: &str, key, value| {
+        writers.lock(&[group.into()], &Pool::from_config(&[(key, value)].into()).unwrap()).now_or_never()
+    };
+    let may_write = |group, key, value| lock(group, key, value).is_some();
+    let first = lock("a", "node_class", "work");
     assert!(may_write("b", "node_class", "other"));
     assert!(!may_write("b", "node_class", "work"));
     assert!(!may_write("b", "datacenter", "east"));

@@ -113,7 +113,7 @@ fn a_group_at_zero_does_not_take_after_a_node_that_its_target_has_not_seen() {
     cluster.put_node(node(1, 500));
     planner.reach.unseen_from = 1;
     let demand = planner.demand(&pool(), &cluster, Timestamp::UNIX_EPOCH);
-    assert_eq!((demand.serving, demand.node_size, demand.new_nodes), (0, None, 1));
+    assert_eq!((demand.serving, demand.node_size, demand.orders.len()), (0, None, 1));
 }
 
 #[test]
@@ -124,8 +124,9 @@ fn a_failed_trial_is_remembered_once_its_nodes_are_gone() {
     run(&mut cluster, "resident", JobKind::Batch, 500, "0");
     let job = job(&mut cluster, "large", JobKind::Service, 900);
     cluster.put_evaluation(Blocked { job, groups: vec![("g".into(), 1)], ..Blocked::default() });
-    let mut new_nodes =
-        |cluster: &Cluster, second| planner.demand(&pool(), cluster, Timestamp::from_second(second).unwrap()).new_nodes;
+    let mut new_nodes = |cluster: &Cluster, second| {
+        planner.demand(&pool(), cluster, Timestamp::from_second(second).unwrap()).orders.len()
+    };
     // The group now launches smaller machines.
     for index in 1..=2 {
         assert_eq!(new_nodes(&cluster, 0), 1);

@@ -52,5 +52,5 @@ pub use secrets::Secrets;
 pub use series::Point;
 pub use serve::Plugin;
 pub use strategy::Strategy;
-pub use target::Target;
+pub use target::{GroupKeys, Target};
 pub use tidewright_decision::{Answer, Keys, duration, number};

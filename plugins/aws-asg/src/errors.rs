@@ -8,17 +8,18 @@ pub fn explain<E: ProvideErrorMetadata + std::error::Error + 'static>(
     action: &str,
 ) -> impl FnOnce(SdkError<E>) -> CloudError {
     move |error| match error.code() {
-        Some(code) => by_code(action, code, error.message().unwrap_or_default()),
+        Some(code) => by_code("autoscaling", action, code, error.message().unwrap_or_default()),
         None => CloudError::Unsure(format!("AWS {action}: {}", causes(&error))),
     }
 }
 
-fn by_code(action: &str, code: &str, message: &str) -> CloudError {
+/// `service` is as in IAM's actions.
+pub fn by_code(service: &str, action: &str, code: &str, message: &str) -> CloudError {
     let text = format!("AWS {action}: {code}: {message}");
     match code {
         "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" | "NotAuthorized" => {
             // A call can need the actions of other services, such as to use a launch template.
-            let denied = named_action(message).map_or_else(|| format!("autoscaling:{action}"), String::from);
+            let denied = named_action(message).map_or_else(|| format!("{service}:{action}"), String::from);
             CloudError::Refused(format!("AWS denied {action}; allow the IAM action {denied} ({message})"))
         }
         // The instance is gone or going, perhaps by an earlier call of ours. A fresh read tells.
@@ -43,7 +44,7 @@ fn named_action(message: &str) -> Option<&str> {
 
 #[test]
 fn a_denial_names_the_action_that_aws_named() {
-    let advice = |message| by_code("UpdateAutoScalingGroup", "AccessDenied", message).to_string();
+    let advice = |message| by_code("autoscaling", "UpdateAutoScalingGroup", "AccessDenied", message).to_string();
     let named = advice("User: arn:aws:sts::1:assumed-role/a is not authorized to perform: iam:PassRole on resource: r");
     assert!(named.contains("allow the IAM action iam:PassRole ("), "{named}");
     let unnamed = advice("You are not authorized to perform this operation.");
@@ -53,18 +54,18 @@ fn a_denial_names_the_action_that_aws_named() {
 #[test]
 fn an_instance_that_is_gone_is_no_refusal() {
     let gone = "Instance Id not found - No managed instance found for instance ID: i-1";
-    assert!(matches!(by_code("Act", "ValidationError", gone), CloudError::Unsure(_)));
-    assert!(matches!(by_code("Act", "ValidationError", "below the minimum"), CloudError::Refused(_)));
+    assert!(matches!(by_code("autoscaling", "Act", "ValidationError", gone), CloudError::Unsure(_)));
+    assert!(matches!(by_code("autoscaling", "Act", "ValidationError", "below the minimum"), CloudError::Refused(_)));
 }
 
 #[test]
 fn only_a_known_code_proves_that_nothing_happened() {
     assert!(
-        matches!(by_code("Act", "AccessDenied", ""), CloudError::Refused(text) if text.contains("autoscaling:Act"))
+        matches!(by_code("autoscaling", "Act", "AccessDenied", ""), CloudError::Refused(text) if text.contains("autoscaling:Act"))
     );
-    assert!(matches!(by_code("Act", "Throttling", ""), CloudError::Busy(_)));
+    assert!(matches!(by_code("autoscaling", "Act", "Throttling", ""), CloudError::Busy(_)));
     assert!(
-        matches!(by_code("Act", "SignatureDoesNotMatch", "secret"), CloudError::Busy(text) if !text.contains("secret"))
+        matches!(by_code("autoscaling", "Act", "SignatureDoesNotMatch", "secret"), CloudError::Busy(text) if !text.contains("secret"))
     );
-    assert!(matches!(by_code("Act", "InternalFailure", ""), CloudError::Unsure(_)));
+    assert!(matches!(by_code("autoscaling", "Act", "InternalFailure", ""), CloudError::Unsure(_)));
 }

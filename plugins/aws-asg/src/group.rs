@@ -1,21 +1,34 @@
 //! AWS's description of a group and its activities, in the pool's terms.
 
+use std::collections::BTreeMap;
+
 use aws_sdk_autoscaling::types::{self, Activity, AutoScalingGroup};
 use jiff::Timestamp;
-use tidewright_pool::{Activities, CloudError, Group, Instance, Lifecycle, Survey};
+use tidewright_pool::{Activities, CloudError, Group, Instance, Lifecycle, Records, Survey};
 
-use crate::warnings::{self, is_suspended};
+use crate::{
+    blueprint,
+    warnings::{self, is_suspended},
+};
 
 const RETAINED: &str = "Terminating:Retained";
 
 pub fn find(name: &str, all: &[AutoScalingGroup]) -> Result<Survey, CloudError> {
-    let missing = format!("there is no Auto Scaling group {name:?}; check `aws_asg_name` and `aws_region`");
+    let missing = format!("there is no Auto Scaling group {name:?}; check the name and `aws_region`");
     let group =
         all.iter().find(|group| group.auto_scaling_group_name() == Some(name)).ok_or(CloudError::Refused(missing))?;
     let mut survey = Survey::from(read(group)?);
     let retained = group.instances().iter().filter(|instance| state(instance) == RETAINED);
     survey.retained = retained.filter_map(|instance| instance.instance_id()).map(Into::into).collect();
+    survey.tags = tags(group);
+    survey.blueprint = blueprint::of(group);
+    let origin = |instance: &types::Instance| Some((instance.instance_id()?.into(), blueprint::origin(instance)));
+    survey.origins = group.instances().iter().filter_map(origin).collect();
     Ok(survey)
+}
+
+pub fn tags(group: &AutoScalingGroup) -> BTreeMap<String, String> {
+    group.tags().iter().filter_map(|tag| Some((tag.key()?.into(), tag.value().unwrap_or_default().into()))).collect()
 }
 
 fn state(instance: &types::Instance) -> &str {
@@ -29,8 +42,8 @@ fn read(group: &AutoScalingGroup) -> Result<Group, CloudError> {
     };
     let deleting =
         group.status().filter(|status| !status.is_empty()).map(|status| format!("the group's status is {status:?}"));
-    let weighted =
-        "the group uses instance weights, so its desired capacity is not a number of nodes; remove the weights";
+    let weighted = "the group uses instance weights, so its desired capacity is not a number of nodes; \
+                    make one group without weights for each size, and name them all in `aws_asg_names`";
     let reuse = group.warm_pool_configuration().and_then(|warm| warm.instance_reuse_policy()?.reuse_on_scale_in());
     Ok(Group {
         id: id(group),
@@ -83,7 +96,7 @@ pub fn has_terminated(all: &[Activity], instance: &str) -> bool {
 }
 
 /// `all` are newest first.
-pub fn activities(all: &[Activity]) -> Activities {
+pub fn records(all: &[Activity]) -> Records {
     let what = |activity: &Activity| activity.description().unwrap_or_default().to_owned();
     let status = |activity: &Activity| activity.status_code().map_or("", |code| code.as_str()).to_owned();
     // Filling and trimming the warm pool changes no capacity.
@@ -93,17 +106,17 @@ pub fn activities(all: &[Activity]) -> Activities {
     let real = || all.iter().filter(|activity| !is_warm(activity));
     let ended = |activity: &&Activity| matches!(status(activity).as_str(), "Successful" | "Failed" | "Cancelled");
     let last_launch = real().filter(ended).find(|activity| what(activity).starts_with("Launching"));
-    Activities {
-        last_event: real()
-            .filter_map(|activity| {
-                Timestamp::from_nanosecond(activity.end_time().or(activity.start_time())?.as_nanos()).ok()
-            })
-            .max(),
+    let failed = last_launch.filter(|launch| status(launch) != "Successful");
+    let time = |activity: &Activity| {
+        Timestamp::from_nanosecond(activity.end_time().or(activity.start_time())?.as_nanos()).ok()
+    };
+    let mut records = Records::from(Activities {
+        last_event: real().filter_map(time).max(),
         unfinished: real().filter(|activity| !ended(activity)).map(what).collect(),
-        launch_failure: last_launch
-            .filter(|launch| status(launch) != "Successful")
-            .map(|launch| launch.status_message().map_or_else(|| what(launch), Into::into)),
-    }
+        launch_failure: failed.map(|launch| launch.status_message().map_or_else(|| what(launch), Into::into)),
+    });
+    records.launch_failed_at = failed.and_then(time);
+    records
 }
 
 #[cfg(test)]

@@ -1,88 +1,54 @@
 //! The `aws-asg` target: the AWS half of a node pool. `tidewright-pool` has the rest.
 
+mod blueprint;
+mod catalog;
+mod connect;
 mod errors;
 mod group;
+mod replies;
+mod signed;
 mod warnings;
 
-use std::time::Duration;
+use std::collections::BTreeMap;
 
-use aws_config::{
-    BehaviorVersion, Region, imds::credentials::ImdsCredentialsProvider, meta::region::RegionProviderChain,
-    retry::RetryConfig, sts::AssumeRoleProvider, timeout::TimeoutConfig,
-};
+use aws_config::retry::RetryConfig;
 use aws_sdk_autoscaling::{
-    Client,
-    config::{self, Credentials},
-    types::{Activity, AutoScalingGroup},
+    Client, config,
+    types::{Activity, AutoScalingGroup, Filter},
 };
+use catalog::Catalog;
 use errors::explain;
-use tidewright_pool::{Activities, Cloud, CloudError, Group, PoolTarget, Provider, Survey, Vacancy};
-use tidewright_sdk::{Config, Description, Error, Key, KeyType, Result};
+use tidewright_pool::{
+    Activities, Blueprint, Cloud, CloudError, Group, Offer, PoolTarget, Provider, Records, Survey, Vacancy,
+};
+use tidewright_sdk::{Config, Description, Key, KeyType, Result};
 
 struct Aws {
     /// Retries with backoff and jitter.
     reads: Client,
     /// Never retries: a repeated terminate could shrink the group twice, and any late write could outlive its permit.
     writes: Client,
+    catalog: Catalog,
 }
 
 impl Provider for Aws {
     const GROUP_KEY: &str = "aws_asg_name";
+    const NAMES_KEY: Option<&str> = Some("aws_asg_names");
+    const TAGS_KEY: Option<&str> = Some("aws_asg_tags");
 
     fn describe() -> Description {
-        let keys = [
-            "aws_region",
-            "aws_access_key_id",
-            "aws_secret_access_key",
-            "aws_session_token",
-            "aws_credential_provider",
-            "aws_assume_role_arn",
-        ];
         Description::new("aws-asg", env!("CARGO_PKG_VERSION"))
-            .with_keys(keys.map(|name| Key::plugin(name, KeyType::Text)))
+            .with_keys(connect::KEYS.map(|name| Key::plugin(name, KeyType::Text)))
     }
 
     async fn connect(config: &Config) -> Result<Self> {
-        let region = RegionProviderChain::first_try(config.text("aws_region").map(|name| Region::new(name.to_owned())));
-        let timeouts = TimeoutConfig::builder()
-            .operation_attempt_timeout(Duration::from_secs(8))
-            .operation_timeout(Duration::from_secs(12));
-        let mut loader = aws_config::defaults(BehaviorVersion::latest())
-            .region(region.or_default_provider().or_else("us-east-1"))
-            .timeout_config(timeouts.build());
-        match (
-            config.text("aws_access_key_id").zip(config.text("aws_secret_access_key")),
-            config.text("aws_credential_provider"),
-        ) {
-            (Some((id, secret)), _) => {
-                loader = loader.credentials_provider(Credentials::new(
-                    id,
-                    secret,
-                    config.text("aws_session_token").map(Into::into),
-                    None,
-                    "config",
-                ));
-            }
-            (None, Some("ec2_role")) => {
-                loader = loader.credentials_provider(ImdsCredentialsProvider::builder().build())
-            }
-            (None, Some(other)) => {
-                return Err(Error::failed(format!(
-                    "`aws_credential_provider` is {other:?}; write \"ec2_role\" or remove it"
-                )));
-            }
-            (None, None) => {}
-        }
-        let shared = loader.load().await;
-        let mut client = config::Builder::from(&shared);
-        if let Some(role) = config.text("aws_assume_role_arn") {
-            client = client.credentials_provider(
-                AssumeRoleProvider::builder(role).session_name("tidewright").configure(&shared).build().await,
-            );
-        }
+        let shared = connect::load(config).await?;
+        let client = config::Builder::from(&shared);
+        let reads = Client::from_conf(client.clone().build());
         Ok(Self {
-            reads: Client::from_conf(client.clone().build()),
             writes: Client::from_conf(client.retry_config(RetryConfig::disabled()).build()),
+            catalog: Catalog::new(&shared, reads.clone())?,
+            reads,
         })
     }
 }
@@ -92,6 +58,15 @@ impl Aws {
         let call = self.reads.describe_auto_scaling_groups().set_auto_scaling_group_names(Some(names.into()));
         let pages = call.into_paginator().page_size(Self::GROUPS_A_CALL as i32).items().send();
         pages.try_collect().await.map_err(explain("DescribeAutoScalingGroups"))
+    }
+
+    async fn set_desired(&self, name: &str, desired: u32) -> Result<(), CloudError> {
+        let call = self
+            .writes
+            .update_auto_scaling_group()
+            .auto_scaling_group_name(name)
+            .desired_capacity(desired.try_into().unwrap_or(i32::MAX));
+        call.send().await.map(drop).map_err(explain("UpdateAutoScalingGroup"))
     }
 
     /// Only the first page: AWS lists those under way first, then six weeks of the rest, newest first.
@@ -107,6 +82,8 @@ impl Cloud for Aws {
     /// The most names that AWS takes, given `MaxRecords`.
     const GROUPS_A_CALL: usize = 100;
 
+    const CAN_WITHDRAW: bool = true;
+
     async fn group(&self, name: &str) -> Result<Group, CloudError> {
         Ok(self.survey(name).await?.group)
     }
@@ -121,7 +98,27 @@ impl Cloud for Aws {
     }
 
     async fn activities(&self, name: &str) -> Result<Activities, CloudError> {
-        Ok(group::activities(&self.recent_activities(name).await?))
+        Ok(self.records(name).await?.activities)
+    }
+
+    async fn records(&self, name: &str) -> Result<Records, CloudError> {
+        Ok(group::records(&self.recent_activities(name).await?))
+    }
+
+    async fn find_groups(&self, tags: &BTreeMap<String, String>) -> Result<Vec<String>, CloudError> {
+        let filter =
+            |(name, value): (&String, &String)| Filter::builder().name(format!("tag:{name}")).values(value).build();
+        let call = self.reads.describe_auto_scaling_groups().set_filters(Some(tags.iter().map(filter).collect()));
+        let pages = call.into_paginator().page_size(Self::GROUPS_A_CALL as i32).items().send();
+        let found = pages.try_collect().await.map_err(explain("DescribeAutoScalingGroups"))?;
+        // These groups' machines will be terminated, so the match is checked here too.
+        let has_all =
+            |group: &AutoScalingGroup| tags.iter().all(|(name, value)| group::tags(group).get(name) == Some(value));
+        Ok(found.into_iter().filter(has_all).filter_map(|group| group.auto_scaling_group_name).collect())
+    }
+
+    async fn look_up(&self, blueprint: &Blueprint, wants_price: bool) -> Offer {
+        self.catalog.look_up(blueprint, wants_price).await
     }
 
     async fn has_terminated(&self, name: &str, instance: &str) -> Result<bool, CloudError> {
@@ -140,12 +137,11 @@ impl Cloud for Aws {
     }
 
     async fn raise_desired(&self, name: &str, desired: u32) -> Result<(), CloudError> {
-        let call = self
-            .writes
-            .update_auto_scaling_group()
-            .auto_scaling_group_name(name)
-            .desired_capacity(desired.try_into().unwrap_or(i32::MAX));
-        call.send().await.map(drop).map_err(explain("UpdateAutoScalingGroup"))
+        self.set_desired(name, desired).await
+    }
+
+    async fn withdraw(&self, name: &str, desired: u32) -> Result<(), CloudError> {
+        self.set_desired(name, desired).await
     }
 
     async fn terminate(&self, instance: &str, vacancy: Vacancy) -> Result<(), CloudError> {

@@ -26,7 +26,7 @@ use tidewright_sdk::{
     apm::Series,
     duration,
     strategy::Proposal,
-    target::{Action, Scaled, Status},
+    target::{Action, GroupReport, Scaled, Status},
     wire::{self, MESSAGE_LIMIT},
 };
 use tonic::{Streaming, async_trait, transport::Channel};
@@ -252,6 +252,15 @@ impl Target for Running {
         let mut client = PoolServiceClient::new(self.channel()).max_decoding_message_size(MESSAGE_LIMIT);
         let reply = self.link.optional(&self.lacks.pool, DEADLINE, client.query(noted_query(query))).await?;
         Ok(reply.map(|reply| self.series(reply)))
+    }
+
+    async fn groups(&self, policy: &Policy) -> Result<Vec<GroupReport>> {
+        let mut client = PoolServiceClient::new(self.channel());
+        let request = ext::OperationsRequest { config: self.target_keys(policy), list_nodes: false };
+        let reply = self.link.optional(&self.lacks.groups, DEADLINE, client.groups(request)).await?;
+        let tidy =
+            |group: ext::Group| GroupReport::from_wire(ext::Group { notes: self.sentences(&group.notes), ..group });
+        Ok(reply.unwrap_or_default().groups.into_iter().map(tidy).collect())
     }
 
     async fn watch_pool(&self, query: &str) -> Result<Option<Wakes>> {

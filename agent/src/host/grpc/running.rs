@@ -43,6 +43,7 @@ pub struct OptionalCalls {
     pub reported_scale: Lacks,
     pub permits: Lacks,
     pub pool: Lacks,
+    pub groups: Lacks,
     pub notes: Lacks,
     pub watch: Lacks,
 }
@@ -106,7 +107,7 @@ async fn greet(link: &Link, binary: Binary) -> Result<About> {
     let described = link.optional(&Lacks::default(), DEADLINE, describer.describe(DescribeRequest {})).await;
     let mut profile = Profile::assumed(&info.name);
     if let Some(described) = described.map_err(|error| Error::failed(format!("Describe failed: {error}")))? {
-        profile.traits = described.traits.unwrap_or(profile.traits);
+        profile.traits = described.traits.clone().unwrap_or(profile.traits);
         profile.description = Some(Description::from_wire(&info.name, described));
     }
     Ok(About { binary, name: info.name, kind, profile: Arc::new(profile) })

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tidewright_nomad::{Alloc, Node};
 use tidewright_sdk::{Result, duration::after};
 
-use super::Engine;
+use super::GroupEngine;
 use crate::{
     Cloud, Nomad,
     census::Census,
@@ -15,6 +15,7 @@ use crate::{
     plan::{
         FreshNode, Hold, Step,
         upkeep::{self, Chore, Evidence},
+        withdraw::withdrawal,
     },
     retirement::{Retirement, Stage},
 };
@@ -26,7 +27,7 @@ const IDLE_DRAIN: Duration = Duration::from_secs(5);
 /// The agenda may be drawn up from a group this old.
 const MOST_AGE: Duration = Duration::from_millis(400);
 
-impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
+impl<C: Cloud, N: Nomad> GroupEngine<'_, C, N> {
     /// One pass. It is cheap to call often: the cloud is read only when a marked node has changed or a poll is due.
     pub async fn advance(&self) {
         // The view reports its own outages.
@@ -75,7 +76,7 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
 
     async fn pass(&self) -> Result<()> {
         let survey = self.cloud().recent(&self.settings.group, MOST_AGE).await?;
-        let census = self.census_of(&survey, self.settings, &self.memory).await?;
+        let census = self.census_of(&survey).await?;
         self.time_idle_drains(&census);
         let mut agenda = self.plan(&census, upkeep::agenda);
         self.memory.lock().poll_by(agenda.next_poll);
@@ -83,7 +84,7 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         fastrand::shuffle(&mut agenda.chores);
         let ends = after(self.now(), LONGEST_PASS);
         let mut outcome = Ok(());
-        for chore in agenda.chores {
+        for chore in agenda.chores.into_iter().filter(|chore| C::CAN_WITHDRAW || !matches!(chore, Chore::FailedOrder)) {
             if self.now() >= ends {
                 self.memory.lock().poll_by(ends);
                 break;
@@ -103,11 +104,12 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
     }
 
     async fn do_chore(&self, chore: Chore, group: &str) -> Result<()> {
-        let writing = self.shared.writers.lock(self.settings).await;
+        let writing = self.shared.writers.lock(std::slice::from_ref(&self.settings.group), &self.settings.pool).await;
         let step = match chore {
             Chore::Retirement { node, needs_activities } => self.recheck_retirement(&node, needs_activities).await?,
             Chore::ShutDown { node, instance } => self.recheck_shut_down(&node, instance).await?,
             Chore::NeverJoined => self.recheck_never_joined().await?,
+            Chore::FailedOrder => self.recheck_failed_order().await?,
         };
         let Some(step) = step else { return Ok(()) };
         self.write(&step, &writing).await?;
@@ -120,7 +122,7 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
     async fn recheck_retirement(&self, node: &str, needs_activities: bool) -> Result<Option<Step>> {
         // Only some steps need it, so a failure does not stop the others.
         let sight = self.outside.nomad.sight().await.map_err(|error| Hold::Trouble(error.to_string()));
-        let sight = sight.and_then(|sight| Hold::unless_sighted(sight, self.settings));
+        let sight = sight.and_then(|sight| Hold::unless_sighted(sight, &self.settings));
         let census = self.fresh_census().await?;
         let activities = match needs_activities {
             true => Some(self.cloud().paced(self.outside.cloud.activities(&self.settings.group)).await?),
@@ -145,6 +147,20 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         self.memory.lock().was_member.insert(instance.clone(), was_member);
         let fresh = self.outside.nomad.node(node).await?;
         Ok(fresh.and_then(|node| upkeep::purge_shut_down(Arc::new(node), instance, was_member)))
+    }
+
+    async fn recheck_failed_order(&self) -> Result<Option<Step>> {
+        let nomad = self.outside.nomad;
+        let plan = async |census: &Census| nomad.read(|cluster| self.plan(census, |it| withdrawal(it, cluster))).await;
+        // A full list is dear, so it is read only when the view shows no work at risk.
+        let survey = self.cloud().recent(&self.settings.group, MOST_AGE).await?;
+        if plan(&self.census_of(&survey).await?).await?.is_err() {
+            return Ok(None);
+        }
+        Hold::unless_sighted(nomad.sight().await?, &self.settings)?;
+        let survey = self.cloud().fresh(&self.settings.group).await?;
+        nomad.relist().await?;
+        Ok(plan(&self.census_of(&survey).await?).await?.ok())
     }
 
     async fn recheck_never_joined(&self) -> Result<Option<Step>> {

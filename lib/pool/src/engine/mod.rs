@@ -3,23 +3,37 @@
 //! Any call may be cut off between any two reads or writes. Nothing that it needs to carry on lives only in memory.
 
 mod advance;
-mod scale;
+mod group;
+mod roll;
+mod scale_in;
+mod scale_out;
 mod status;
 mod write;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+pub use group::GroupEngine;
 use jiff::Timestamp;
-use tidewright_sdk::Result;
+use tidewright_sdk::{
+    Result,
+    duration::between,
+    target::{Action, Scaled},
+};
 
 use crate::{
-    Cloud, Nomad, Settings, Survey,
-    census::Census,
+    Cloud, Lineup, Nomad,
     cloud_view::{CloudReader, CloudView},
-    plan::{FreshNode, Snapshot},
-    roster::{Remembered, Roster},
+    plan::{
+        Hold,
+        scale::{self, Course},
+    },
+    planners::Planners,
+    roster::Roster,
     writers::Writers,
 };
+
+/// A `required_nodes` query this recent is taken to be behind an action.
+const RECENT: Duration = Duration::from_secs(120);
 
 /// What all groups of one plugin share.
 #[derive(Clone, Default)]
@@ -27,6 +41,7 @@ pub struct Shared {
     pub cloud_view: Arc<CloudView>,
     pub roster: Arc<Roster>,
     pub writers: Arc<Writers>,
+    pub planners: Arc<Planners>,
 }
 
 /// The world, as an engine meets it.
@@ -37,49 +52,50 @@ pub struct Outside<'a, C, N> {
     pub permitted: &'a (dyn Fn() -> bool + Sync),
 }
 
-/// Works for one policy on one group.
+impl<'a, C, N> Outside<'a, C, N> {
+    fn reader(&self, shared: &'a Shared) -> CloudReader<'a, C> {
+        CloudReader { cloud: self.cloud, view: &shared.cloud_view, now: self.now }
+    }
+}
+
+/// Works for one policy, on all of its groups.
 pub struct Engine<'a, C, N> {
     outside: Outside<'a, C, N>,
     shared: &'a Shared,
-    settings: &'a Settings,
-    memory: Remembered,
+    lineup: &'a Lineup,
+}
+
+fn scaled(reached: u32, shortfall: Option<Hold>) -> Scaled {
+    shortfall.map_or(Scaled::AsAsked, |why| Scaled::Partly { reached, why: why.to_string() })
 }
 
 impl<'a, C: Cloud, N: Nomad> Engine<'a, C, N> {
-    pub fn new(outside: Outside<'a, C, N>, shared: &'a Shared, settings: &'a Settings) -> Self {
-        let memory = shared.roster.enter(settings, (outside.now)());
-        Self { outside, shared, settings, memory }
+    pub fn new(outside: Outside<'a, C, N>, shared: &'a Shared, lineup: &'a Lineup) -> Self {
+        Self { outside, shared, lineup }
     }
 
     fn now(&self) -> Timestamp {
         (self.outside.now)()
     }
 
-    fn cloud(&self) -> CloudReader<'_, C> {
-        CloudReader { cloud: self.outside.cloud, view: &self.shared.cloud_view, now: self.outside.now }
+    fn cloud(&self) -> CloudReader<'a, C> {
+        self.outside.reader(self.shared)
     }
 
-    /// Joins a group with the watched nodes.
-    async fn census_of(&self, survey: &Survey, settings: &Settings, memory: &Remembered) -> Result<Census> {
-        let take = |cluster: &_| {
-            Census::take(survey, cluster, C::INSTANCE_ATTRIBUTE, settings, &mut memory.lock(), self.now())
-        };
-        Ok(self.outside.nomad.read(take).await?)
-    }
-
-    async fn fresh_census(&self) -> Result<Census> {
-        let survey = self.cloud().fresh(&self.settings.group).await?;
-        self.census_of(&survey, self.settings, &self.memory).await
-    }
-
-    /// The node is read last, since that is what an operator changes. None if it has been purged.
-    async fn fresh_node(&self, id: &str) -> Result<Option<FreshNode>> {
-        let work = self.outside.nomad.work_on(id).await?;
-        Ok(self.outside.nomad.node(id).await?.map(|node| FreshNode { node: Arc::new(node), work }))
-    }
-
-    fn plan<T>(&self, census: &Census, plan: impl FnOnce(Snapshot) -> T) -> T {
-        let now = self.now();
-        plan(Snapshot { census, settings: self.settings, memory: &self.memory.lock(), now })
+    /// Returns once the intent is durable. [`GroupEngine::advance`] does the rest.
+    pub async fn scale(&self, action: &Action) -> Result<Scaled> {
+        let Some(wanted) = action.count else { return Ok(Scaled::AsAsked) };
+        let pool = &self.lineup.settings.pool;
+        let names = self.names().await?;
+        let writing = self.shared.writers.lock(&names, pool).await;
+        self.outside.nomad.sync_nodes().await?;
+        let roll = self.fresh_roll(&names).await?;
+        let asked = self.shared.planners.with(pool, &roll.target, |planner| planner.asked_what_fits);
+        let goes_by_fit = asked.is_some_and(|asked| between(asked, self.now()) < RECENT);
+        match roll.plan(|groups| scale::course(groups, action, wanted, goes_by_fit))? {
+            Course::In(shrink) => self.scale_in(&roll, shrink, &writing).await,
+            // A host that does not say its `max` has at least kept `wanted` within it.
+            Course::Out(nodes) => self.scale_out(roll, nodes, action.max.unwrap_or(wanted), &writing).await,
+        }
     }
 }

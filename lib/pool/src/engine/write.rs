@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tidewright_sdk::{Error, Result, duration::after};
 
-use super::Engine;
+use super::GroupEngine;
 use crate::{
     Cloud, CloudError, Nomad, Vacancy,
     memory::{Attempts, Refusal},
@@ -15,7 +15,7 @@ use crate::{
 /// How soon to look again after a terminate call.
 const SOON: Duration = Duration::from_secs(2);
 
-impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
+impl<C: Cloud, N: Nomad> GroupEngine<'_, C, N> {
     /// The caller has been the pool's writer since before the reads that the step rests on.
     pub(super) async fn write(&self, step: &Step, _: &Writing<'_>) -> Result<()> {
         if !(self.outside.permitted)() {
@@ -25,6 +25,16 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         match step {
             Step::Raise { group, to, .. } => {
                 let answer = self.outside.cloud.raise_desired(group, *to).await;
+                self.cloud().note_write(group);
+                let launches = &mut self.memory.lock().launches;
+                launches.failure = None;
+                if let (Err(CloudError::Refused(why)), true) = (&answer, self.settings.is_one_of_several) {
+                    launches.back_off(format!("its order was refused: {why}"), self.settings.backoff, self.now());
+                }
+                answer?;
+            }
+            Step::Withdraw { group, to, .. } => {
+                let answer = self.outside.cloud.withdraw(group, *to).await;
                 self.cloud().note_write(group);
                 answer?;
             }

@@ -1,6 +1,6 @@
-//! What a pool's blocked work asks of one of its groups.
+//! What a pool's blocked work asks of a policy's groups.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
 use tidewright_nomad::{Alloc, Cluster, GroupId, Node, Resources};
@@ -9,11 +9,12 @@ use tidewright_sdk::target::Reach;
 use super::{
     blocked::blocked_groups,
     need::Need,
-    obstacle::Obstacle,
     pack::{Waiting, pack},
+    prospect::{Outlook, outlook},
     room::{Room, size},
     shape::Shape,
-    trial::{Fleet, Progress, Trial},
+    source::{Basis, Source, Sourcing},
+    trial::{Fleet, Progress, Trial, Trials},
 };
 use crate::Pool;
 
@@ -21,80 +22,120 @@ const MOST_NOTES: usize = 12;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Demand {
-    /// Those of the target's own group.
+    /// Those of the target's own groups.
     pub serving: u32,
-    /// The blocked allocations that this pool could run, and what they would take.
+    /// The blocked allocations that this pool can make room for, and what they would take.
     pub blocked: u32,
     pub blocked_size: Resources,
-    pub new_nodes: u32,
+    /// Those that it could run, if only some group could launch.
+    pub stranded: u32,
+    /// The blocked groups that no new node could run.
+    pub hopeless: u32,
+    /// For each new node, the index of its source. The nodes that are hardest to do without come first.
+    pub orders: Vec<usize>,
+    /// The cheapest mix has more nodes than were allowed, so this one has larger ones.
+    pub is_cut_to_fit: bool,
+    /// The target's count with those nodes.
+    pub count: u32,
+    /// Why those sources were chosen, if there was a choice.
+    pub choice: Option<String>,
     /// What a new node would have, if that is known.
     pub node_size: Option<Resources>,
     pub notes: Vec<String>,
 }
 
-/// What is remembered of one group in a pool: the last shapes that it had, and what it has tried.
+/// What is remembered for one target in a pool: its groups, and what it has tried.
 #[derive(Default)]
 pub struct Planner {
     /// Foreign nodes are room for work, and nothing else: not counted, not spare, and no likeness of a new node.
     pub reach: Reach,
-    /// Newest first.
-    shapes: Vec<Shape>,
-    trials: HashMap<GroupId, Trial>,
-}
-
-enum Prospect {
-    Sure,
-    Doubtful(String),
-    None(String),
+    /// As of the target's last status. Without it, all that is within reach is taken for one group.
+    pub sourcing: Option<Arc<Sourcing>>,
+    /// When the target's policy last asked for `required_nodes`.
+    pub asked_what_fits: Option<Timestamp>,
+    /// At the last look, some blocked work was beyond every shape.
+    pub has_hopeless_work: bool,
+    /// Of that one group, newest first.
+    last_shapes: Arc<[Shape]>,
+    trials: HashMap<GroupId, Trials>,
 }
 
 impl Planner {
     pub fn demand(&mut self, pool: &Pool, cluster: &Cluster, now: Timestamp) -> Demand {
-        self.learn_shapes(pool, cluster);
-        let own: Vec<u64> =
-            pool.nodes(cluster).filter(|node| self.counts(node)).map(|node| node.create_index).collect();
-        let fleet = Fleet { serving: own.len(), newest_create_index: own.into_iter().max().unwrap_or(0) };
+        self.demand_within(u32::MAX, pool, cluster, now)
+    }
+
+    /// It tries to make do with `most_new` nodes.
+    pub fn demand_within(&mut self, most_new: u32, pool: &Pool, cluster: &Cluster, now: Timestamp) -> Demand {
+        let sourcing = self.sourcing.clone().unwrap_or_else(|| self.sourcing_by_reach(pool, cluster));
+        let sources = &sourcing.sources;
+        let first_shape = sources.iter().find_map(|source| source.shapes.first());
         let mut demand = Demand {
-            serving: fleet.serving as u32,
-            node_size: self.shapes.first().map(|shape| shape.node.capacity),
+            serving: pool.nodes(cluster).filter(|node| self.counts(node)).count() as u32,
+            node_size: first_shape.map(|shape| shape.node.capacity),
             ..Demand::default()
         };
         let blocked = blocked_groups(cluster);
-        let mut trials = HashMap::new();
+        let mut before = std::mem::take(&mut self.trials);
         let mut sure = Vec::new();
+        // The sources whose node is awaited.
+        let mut on_trial = Vec::new();
         for (id, count) in &blocked {
             let Some(need) = Need::new(id, cluster) else { continue };
-            let progress = progress_of(id, cluster);
-            let trial = self.trials.get(id).copied().filter(|trial| trial.still_applies(progress));
-            let failed = trial.filter(|trial| trial.has_failed);
-            trials.extend(failed.map(|trial| (id.clone(), trial)));
-            let remark = match self.prospect(pool, &need) {
-                // Once the nodes that did not help are gone, an older kind is the newest again.
-                Prospect::Sure if failed.is_some() => ", and a new node did not help".into(),
-                Prospect::Sure => {
-                    sure.push(Waiting { need, count: *count });
-                    continue;
+            let mut trials = Trials::resume(before.remove(id), progress_of(id, cluster));
+            let is_tried =
+                |source: &&Source| trials.under_way.as_ref().is_some_and(|trial| trial.edition == source.edition);
+            if let Some(source) = sources.iter().find(is_tried) {
+                trials.update(source.fleet, now);
+            }
+            let outlook = outlook(&need, sources, pool, &mut trials);
+            let under_way = trials.under_way.take();
+            match outlook {
+                Outlook::Sure(runs_on) => sure.push(Waiting { need, count: *count, runs_on }),
+                Outlook::Hopeless(why) => {
+                    demand.hopeless += 1;
+                    demand.notes.push(format!("{count} of {id} blocked, and {why}"));
                 }
-                Prospect::None(why) => format!(", and no new node could run it: {why}"),
-                Prospect::Doubtful(why) => {
-                    let trial = trials.entry(id.clone()).or_insert(trial.unwrap_or(Trial::begin(progress, fleet)));
-                    trial.update(fleet, now);
-                    if trial.has_failed {
-                        format!(", and a new node did not help: {why}")
+                Outlook::Trial { source: index, why } => {
+                    let source = &sources[index];
+                    let trial = under_way.filter(|trial| trial.edition == source.edition);
+                    let trial = trials.under_way.insert(trial.unwrap_or(Trial::begin(&source.edition, source.fleet)));
+                    if trial.awaits_its_node() && source.supply() == 0 {
+                        demand.stranded += count;
                     } else {
-                        self.add_trial(&mut demand, &need, trial);
-                        format!("; trying one node, since {why}")
+                        on_trial.extend(trial.awaits_its_node().then_some(index));
+                        demand.blocked += 1;
+                        let mhz_per_core = first_shape.map_or(0, |shape| shape.node.mhz_per_core);
+                        demand.blocked_size = demand.blocked_size + size(need.group, mhz_per_core);
                     }
+                    let of = if sources.len() > 1 { format!(" of {}", source.name) } else { String::new() };
+                    demand.notes.push(format!("{count} of {id} blocked; trying one node{of}, since {why}"));
                 }
-            };
-            demand.notes.push(format!("{count} of {id} blocked{remark}"));
+            }
+            self.trials.insert(id.clone(), trials);
         }
-        self.add_sure(&mut demand, sure, pool, cluster);
+        self.has_hopeless_work = demand.hopeless > 0;
         if let Some(more) = demand.notes.len().checked_sub(MOST_NOTES).filter(|more| *more > 0) {
             demand.notes.truncate(MOST_NOTES);
             demand.notes.push(format!("and {more} more blocked groups"));
         }
-        self.trials = trials;
+
+        let has_sure_work = !sure.is_empty();
+        let rooms = roomy(&sure, pool, cluster);
+        let packing = pack(sure, rooms, &sourcing, most_new);
+        let mut nodes = packing.nodes;
+        // All trials share one node, in one group at a time.
+        let trial = on_trial.into_iter().min_by_key(|index| (sources[*index].coming == 0, *index));
+        nodes.extend(trial.filter(|index| !nodes.contains(index)));
+        demand.blocked += packing.placed;
+        demand.blocked_size = demand.blocked_size + packing.size;
+        demand.stranded += packing.stranded;
+        demand.is_cut_to_fit = packing.is_cut_to_fit;
+        demand.order(&nodes, sources);
+        demand.choice = sourcing.explain(&demand.orders, packing.runner_up.as_ref());
+        if has_sure_work {
+            demand.notes.splice(..0, demand.summary(nodes.len()));
+        }
         demand
     }
 
@@ -107,56 +148,60 @@ impl Planner {
         self.reach.owns(&node.id, node.create_index)
     }
 
-    /// All trials share one node.
-    fn add_trial(&self, demand: &mut Demand, need: &Need, trial: &Trial) {
-        let mhz_per_core = self.shapes.first().map_or(0, |shape| shape.node.mhz_per_core);
-        demand.blocked += 1;
-        demand.blocked_size = demand.blocked_size + size(need.group, mhz_per_core);
-        demand.new_nodes = demand.new_nodes.max(trial.awaits_its_node().into());
-    }
-
-    fn add_sure<'a>(&'a self, demand: &mut Demand, sure: Vec<Waiting<'a>>, pool: &Pool, cluster: &'a Cluster) {
-        let smallest = sure.iter().map(|waiting| waiting.need.group.ask).reduce(|a, b| a.zip(b, u64::min));
-        let Some((shape, smallest)) = self.shapes.first().zip(smallest) else { return };
-        let roomy = cluster.loads().filter(|(node, load)| node.capacity.less(*load).covers(smallest));
-        let serving = roomy.map(|(node, _)| node).filter(|node| node.is_serving() && pool.has(node));
-        let packing = pack(sure, Room::of(serving, cluster, Alloc::is_wanted), shape);
-        demand.blocked += packing.placed;
-        demand.blocked_size = demand.blocked_size + packing.size;
-        demand.new_nodes = demand.new_nodes.max(packing.new_nodes);
-        demand.notes.insert(0, format!("{} blocked allocations need {} new nodes", demand.blocked, packing.new_nodes));
-    }
-
-    fn learn_shapes(&mut self, pool: &Pool, cluster: &Cluster) {
-        let own = || pool.nodes(cluster).filter(|node| self.owns(node));
-        if own().any(Node::is_serving) {
-            self.shapes = Shape::all_of(own().filter(|node| node.is_serving()), cluster);
-        } else if self.shapes.is_empty() {
-            self.shapes = Shape::all_of(own(), cluster);
+    fn sourcing_by_reach(&mut self, pool: &Pool, cluster: &Cluster) -> Arc<Sourcing> {
+        let own: Vec<&Node> = pool.nodes(cluster).filter(|node| self.owns(node)).collect();
+        let serving = || own.iter().copied().filter(|node| node.is_serving());
+        let is_live = serving().next().is_some();
+        if is_live {
+            self.last_shapes = Shape::all_of(serving(), cluster).into();
+        } else if self.last_shapes.is_empty() {
+            self.last_shapes = Shape::all_of(own.iter().copied(), cluster).into();
         }
-    }
-
-    fn prospect<'a>(&'a self, pool: &Pool, need: &Need<'a>) -> Prospect {
-        let Some((newest, older)) = self.shapes.split_first() else {
-            let by_class = pool.class.as_deref().map_or(Ok(()), |class| need.may_run_on_class(class));
-            return match need.may_run_in(pool.datacenter.as_deref(), pool.node_pool.as_deref()).and(by_class) {
-                Ok(()) => Prospect::Doubtful("no node of this pool has been seen yet".into()),
-                Err(obstacle) => Prospect::None(obstacle.to_string()),
-            };
+        let counted = || serving().filter(|node| self.counts(node)).map(|node| node.create_index);
+        let source = Source {
+            shapes: self.last_shapes.clone(),
+            basis: if is_live { Basis::Nodes } else { Basis::Unconfirmed },
+            fleet: Fleet { serving: counted().count(), newest_create_index: counted().max().unwrap_or(0) },
+            headroom: u32::MAX,
+            ..Source::default()
         };
-        match need.fits(&newest.room()) {
-            Ok(()) => Prospect::Sure,
-            Err(obstacle @ Obstacle::Unjudged(..)) => Prospect::Doubtful(obstacle.to_string()),
-            Err(_)
-                if older
-                    .iter()
-                    .any(|shape| matches!(need.fits(&shape.room()), Ok(()) | Err(Obstacle::Unjudged(..)))) =>
-            {
-                Prospect::Doubtful("only some of the pool's kinds of node could run it".into())
-            }
-            Err(obstacle) => Prospect::None(obstacle.to_string()),
-        }
+        Arc::new(Sourcing { sources: vec![source], by_price: false })
     }
+}
+
+impl Demand {
+    /// `nodes` has the source of each node that the work needs. Those that are coming need no order.
+    fn order(&mut self, nodes: &[usize], sources: &[Source]) {
+        let mut coming: Vec<u32> = sources.iter().map(|source| source.coming).collect();
+        for source in nodes {
+            match &mut coming[*source] {
+                0 => self.orders.push(*source),
+                coming => *coming -= 1,
+            }
+        }
+        let serving: u32 = sources.iter().map(|source| source.fleet.serving as u32).sum();
+        let starting: u32 = sources.iter().map(|source| source.starting).sum();
+        // A starting node of the wrong shape still counts, and so must not stand in for a new one.
+        self.count =
+            serving + if self.orders.is_empty() { nodes.len() as u32 } else { starting + self.orders.len() as u32 };
+    }
+
+    fn summary(&self, nodes: usize) -> Vec<String> {
+        let need = format!("{} blocked allocations need {nodes} new nodes", self.blocked);
+        let stranded = format!("{} blocked allocations wait for a group that is backed off or full", self.stranded);
+        let sentences =
+            [(self.blocked > 0).then_some(need), self.choice.clone(), (self.stranded > 0).then_some(stranded)];
+        sentences.into_iter().flatten().collect()
+    }
+}
+
+/// The serving nodes that might hold some of the work.
+fn roomy<'a>(work: &[Waiting], pool: &Pool, cluster: &'a Cluster) -> Vec<Room<'a>> {
+    let smallest = work.iter().map(|waiting| waiting.need.group.ask).reduce(|a, b| a.zip(b, u64::min));
+    let Some(smallest) = smallest else { return Vec::new() };
+    let roomy = cluster.loads().filter(|(node, load)| node.capacity.less(*load).covers(smallest));
+    let serving = roomy.map(|(node, _)| node).filter(|node| node.is_serving() && pool.has(node));
+    Room::of(serving, cluster, Alloc::is_wanted)
 }
 
 fn progress_of(id: &GroupId, cluster: &Cluster) -> Progress {

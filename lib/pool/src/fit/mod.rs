@@ -4,14 +4,18 @@ mod blocked;
 mod constraint;
 mod demand;
 mod drain;
+mod market;
+mod mix;
 mod movers;
 mod need;
 mod obstacle;
 mod pack;
 mod ports;
+mod prospect;
 mod rivals;
 mod room;
 mod shape;
+mod source;
 mod trial;
 mod version;
 mod volumes;
@@ -20,7 +24,11 @@ use std::collections::BTreeSet;
 
 pub use demand::{Demand, Planner};
 pub use drain::{DrainCheck, Misfit};
+pub use room::Guess;
+pub use shape::Shape;
+pub use source::{Basis, Source, Sourcing};
 use tidewright_nomad::{Alloc, Cluster, GroupId, JobId, VolumeId};
+pub use trial::Fleet;
 
 use crate::Pool;
 

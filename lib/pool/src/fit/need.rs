@@ -156,7 +156,7 @@ impl<'a> Need<'a> {
             |need, room| volumes::verdict(need.job, need.group, room, need.cluster),
             |need, _| need.feature_verdict(),
         ];
-        worst(checks.iter().map(|check| check(self, room)))
+        worst(checks.iter().map(|check| check(self, room).map_err(|obstacle| obstacle.on_a_guess(room.guess))))
     }
 
     /// None if it has to be judged on its own.
@@ -214,8 +214,11 @@ impl<'a> Need<'a> {
 
     fn class_verdict(&self, room: &Room<'a>) -> Verdict<'a> {
         let judge = || {
-            self.may_run_in(Some(&room.node.datacenter), Some(&room.node.pool))
-                .and_then(|()| self.rules_verdict(room, false))
+            let place = self.may_run_in(Some(&room.node.datacenter), Some(&room.node.pool));
+            match place.map_err(|obstacle| obstacle.on_a_guess(room.guess)) {
+                Err(obstacle) if obstacle.is_certain() => Err(obstacle),
+                place => worst([place, self.rules_verdict(room, false)]),
+            }
         };
         let Some(class) = room.class else { return judge() };
         let mut known = self.by_class.borrow_mut();
@@ -230,8 +233,12 @@ impl<'a> Need<'a> {
         for rule in self.rules.iter().filter(|rule| rule.is_about_one_node() == about_one_node) {
             match if about_one_node && room.is_new { rule.holds_on_new(room.node) } else { rule.holds(room.node) } {
                 Some(true) => {}
-                Some(false) => return Err(Obstacle::Constraint(rule.constraint)),
-                None => verdict = Err(Obstacle::Unjudged(Doubt::Constraint(rule.constraint))),
+                Some(false)
+                    if about_one_node || room.guess.is_none_or(|guess| guess.known.contains(&rule.constraint.left)) =>
+                {
+                    return Err(Obstacle::Constraint(rule.constraint));
+                }
+                Some(false) | None => verdict = Err(Obstacle::Unjudged(Doubt::Constraint(rule.constraint))),
             }
         }
         verdict
@@ -242,10 +249,12 @@ impl<'a> Need<'a> {
             let missing = wanted.iter().find(|name| !has.contains(name));
             missing.map_or(Ok(()), |name| Err(Obstacle::Lacks { what, name }))
         };
-        has_all("driver", &self.group.drivers, &room.node.drivers)?;
-        has_all("network mode", self.group.network_mode.as_slice(), &room.node.network_modes)?;
-        self.static_ports(room)?;
-        room.missing_device(self.group).map_or(Ok(()), |device| Err(Obstacle::Device(device)))
+        room.missing_device(self.group).map_or(Ok(()), |device| Err(Obstacle::Device(device)))?;
+        if !room.guess.is_some_and(|guess| guess.is_bare) {
+            has_all("driver", &self.group.drivers, &room.node.drivers)?;
+            has_all("network mode", self.group.network_mode.as_slice(), &room.node.network_modes)?;
+        }
+        self.static_ports(room).map(drop)
     }
 
     fn feature_verdict(&self) -> Verdict<'a> {

@@ -4,6 +4,8 @@ use std::fmt;
 
 use tidewright_nomad::{Constraint, Device};
 
+use super::room::Guess;
+
 pub type Verdict<'a> = Result<(), Obstacle<'a>>;
 
 #[derive(Clone, Copy, Debug)]
@@ -39,9 +41,21 @@ pub enum Doubt<'a> {
     },
     Volume(&'a str),
     DynamicPorts,
+    UnseenNode,
 }
 
 impl Obstacle<'_> {
+    /// A node that is only guessed at may well have what it seems to lack.
+    pub fn on_a_guess(self, guess: Option<&Guess>) -> Self {
+        match (self, guess) {
+            (Self::Device(_), Some(guess)) if guess.has_no_devices => self,
+            (Self::Device(_) | Self::Datacenters(_) | Self::NodePool(_) | Self::Lacks { .. }, Some(_)) => {
+                Self::Unjudged(Doubt::UnseenNode)
+            }
+            _ => self,
+        }
+    }
+
     pub fn is_certain(&self) -> bool {
         !matches!(self, Self::Unjudged(_))
     }
@@ -84,6 +98,7 @@ impl fmt::Display for Doubt<'_> {
             Self::Feature(feature) => write!(f, "its {feature}"),
             Self::Node { name, feature } => write!(f, "the {feature} of the node {name}"),
             Self::Volume(name) => write!(f, "its claim on the volume {name}"),
+            Self::UnseenNode => write!(f, "what it needs of a kind of node that has not been seen"),
             Self::DynamicPorts => write!(f, "its dynamic ports, on a node with several addresses,"),
         }
     }

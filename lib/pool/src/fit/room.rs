@@ -1,10 +1,20 @@
 //! What is still free on a node, real or yet to be launched.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use tidewright_nomad::{Alloc, Binding, Cluster, Device, GroupId, Node, Resources, TaskGroup};
 
 use super::ports::Ports;
+
+/// What is known for sure of a node that has been put together from tags and a machine type.
+#[derive(Clone)]
+pub struct Guess {
+    /// Targets of constraints, such as `${attr.cpu.arch}`.
+    pub known: BTreeSet<String>,
+    pub has_no_devices: bool,
+    /// No node of the pool has been seen, so it is taken to have every driver.
+    pub is_bare: bool,
+}
 
 pub struct Room<'a> {
     pub node: &'a Node,
@@ -19,6 +29,7 @@ pub struct Room<'a> {
     pub groups: Vec<&'a GroupId>,
     /// What the node has that keeps the model from judging it.
     pub unjudged: Option<&'a str>,
+    pub guess: Option<&'a Guess>,
 }
 
 impl<'a> Room<'a> {
@@ -32,6 +43,7 @@ impl<'a> Room<'a> {
             devices: node.devices.clone(),
             groups: vec![],
             unjudged: node.unjudged.as_deref(),
+            guess: None,
         };
         for alloc in allocs {
             room.free = room.free.less(alloc.resources);
@@ -64,6 +76,10 @@ impl<'a> Room<'a> {
     /// What the group takes on this node. A reserved core takes its MHz with it.
     pub fn size_of(&self, group: &TaskGroup) -> Resources {
         size(group, self.node.mhz_per_core)
+    }
+
+    pub fn free_devices(&self) -> u64 {
+        self.devices.iter().map(|device| device.count).sum()
     }
 
     pub fn missing_device<'g>(&self, group: &'g TaskGroup) -> Option<&'g Device> {

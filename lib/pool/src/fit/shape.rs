@@ -4,16 +4,18 @@ use std::{cmp::Reverse, collections::HashMap};
 
 use tidewright_nomad::{Alloc, Cluster, Node};
 
-use super::room::Room;
+use super::room::{Guess, Room};
 
 const MOST_SHAPES: usize = 16;
 /// Of each kind of node, so many of the newest and of the oldest are searched for system jobs.
 const SAMPLE: usize = 32;
 
 /// A node that a new one would be like, and the system allocations that it would get.
+#[derive(Clone)]
 pub struct Shape {
     pub node: Node,
     system: Vec<Alloc>,
+    guess: Option<Guess>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -25,8 +27,15 @@ struct KindOfNode<'a> {
 }
 
 impl Shape {
-    pub fn room(&self) -> Room<'_> {
-        Room::new(&self.node, self.system.iter())
+    pub(super) fn room(&self) -> Room<'_> {
+        let mut room = Room::new(&self.node, self.system.iter());
+        room.guess = self.guess.as_ref();
+        room
+    }
+
+    /// It gets the system jobs of `likeness`.
+    pub fn guessed(node: Node, likeness: Option<&Self>, guess: Guess) -> Self {
+        Self { node, system: likeness.map(|likeness| likeness.system.clone()).unwrap_or_default(), guess: Some(guess) }
     }
 
     /// One for each kind among these nodes, the newest kind first.
@@ -50,6 +59,6 @@ impl Shape {
             |node: &Node| cluster.allocs_on(&node.id).filter(|alloc| alloc.is_system() && alloc.is_wanted());
         let sample = nodes.iter().take(SAMPLE).chain(nodes.iter().rev().take(SAMPLE));
         let node = *sample.max_by_key(|node| (system_of(node).count(), node.create_index))?;
-        Some(Self { node: node.clone(), system: system_of(node).cloned().collect() })
+        Some(Self { node: node.clone(), system: system_of(node).cloned().collect(), guess: None })
     }
 }

@@ -18,8 +18,8 @@ use super::{
 use crate::{
     Drain,
     census::Census,
-    fit::DrainCheck,
-    mark::Mark,
+    fit::{DrainCheck, Misfit},
+    mark::{Found, Mark},
     member::{Member, Standing},
     rule::{Stay, Terms, may_go},
 };
@@ -28,13 +28,15 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct Surroundings<'a> {
     pub cluster: &'a Cluster,
-    /// The other groups of the pool.
+    /// The pool's groups that other policies scale.
     pub neighbours: &'a [Census],
     /// The agent's.
     pub own_node: Option<&'a str>,
 }
 
 pub struct Choice {
+    /// Its index among the groups.
+    pub group: usize,
     pub node: Arc<Node>,
     member: Member,
     /// The allocations whose move was judged. None if no fit is needed.
@@ -49,35 +51,50 @@ pub struct Choices {
     pub limit: Option<Hold>,
 }
 
+#[derive(Clone, Copy)]
 struct Candidate<'a> {
+    group: usize,
     member: &'a Member,
     node: &'a Arc<Node>,
 }
 
-pub fn choose(snapshot: Snapshot, around: Surroundings, shrink: &Shrink) -> Result<Choices, Hold> {
-    let Snapshot { census, settings, .. } = snapshot;
+/// Lower goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    is_current: bool,
+    work_for_its_price: u64,
+    price: Reverse<u64>,
+    by_selector: [u64; 3],
+    /// A list names the groups that are liked best first.
+    group: Reverse<usize>,
+}
+
+pub fn choose(groups: &[Snapshot], around: Surroundings, shrink: &Shrink) -> Result<Choices, Hold> {
     let mut candidates = Vec::new();
     let mut kept = Vec::new();
-    for member in census.members.iter().filter(|member| member.standing == Standing::Serving) {
-        let Some(node) = &member.node else { continue };
-        match may_go(node, around.cluster.allocs_on(&node.id), Terms::of_drain(member, settings, around.own_node)) {
-            Ok(()) => candidates.push(Candidate { member, node }),
-            Err(why) => kept.push(Kept { instance: member.instance.id.clone(), why }),
+    for (group, Snapshot { census, settings, .. }) in groups.iter().enumerate() {
+        for member in census.members.iter().filter(|member| member.standing == Standing::Serving) {
+            let Some(node) = &member.node else { continue };
+            match may_go(node, around.cluster.allocs_on(&node.id), Terms::of_drain(member, settings, around.own_node)) {
+                Ok(()) => candidates.push(Candidate { group, member, node }),
+                Err(why) => kept.push(Kept { instance: member.instance.id.clone(), why }),
+            }
         }
     }
-    let candidates = in_order(candidates, snapshot, around.cluster);
+    let candidates = in_order(candidates, groups, around.cluster);
     let verdicts = match shrink.must_fit {
-        true => fitting(&candidates, snapshot, around, shrink.nodes as usize)?,
-        false => vec![Ok(()); shrink.nodes as usize],
+        true => fitting(candidates, groups, around, shrink)?,
+        false => within_quotas(candidates, shrink, |most, nodes| vec![Ok(()); most.min(nodes.len())]),
     };
 
     let mut chosen = Vec::new();
     let mut misfits = Vec::new();
-    for (Candidate { member, node }, verdict) in candidates.into_iter().zip(verdicts) {
+    for (Candidate { group, member, node }, verdict) in verdicts {
         let services = around.cluster.allocs_on(&node.id).filter(|alloc| alloc.must_move());
         match verdict {
-            Err(why) => misfits.push(Kept { instance: member.instance.id.clone(), why }),
+            Err(why) => misfits.push(Kept { instance: member.instance.id.clone(), why: Stay::Misfit(why) }),
             Ok(()) => chosen.push(Choice {
+                group,
                 node: node.clone(),
                 member: member.clone(),
                 judged: shrink.must_fit.then(|| services.map(|alloc| alloc.id.clone()).collect()),
@@ -93,21 +110,38 @@ pub fn choose(snapshot: Snapshot, around: Surroundings, shrink: &Shrink) -> Resu
     }
 }
 
-/// By the selector. Among equals: from the fullest zone, and then the newest.
-fn in_order<'a>(candidates: Vec<Candidate<'a>>, snapshot: Snapshot<'a>, cluster: &Cluster) -> Vec<Candidate<'a>> {
+fn rank(candidate: &Candidate, groups: &[Snapshot], is_priced: bool, cluster: &Cluster) -> Rank {
+    let Snapshot { census, settings, .. } = groups[candidate.group];
+    let price = census.price().filter(|_| is_priced);
+    let work = cluster.allocs_on(&candidate.node.id).filter(|alloc| alloc.is_wanted() && !alloc.is_system());
+    let work_for =
+        |price: f64| work.map(|alloc| alloc.resources.cpu + alloc.resources.memory).sum::<u64>() as f64 / price;
+    Rank {
+        is_current: !(settings.is_one_of_several && candidate.member.is_outdated),
+        work_for_its_price: price.map_or(0, |price| (work_for(price.max(1e-6)) * 1000.0) as u64),
+        price: Reverse(price.map_or(0, |price| (price * 1e6) as u64)),
+        by_selector: settings.selector.rank(cluster, candidate.node),
+        group: Reverse(candidate.group),
+    }
+}
+
+/// By rank. Among equals: from the fullest zone, and then the newest.
+fn in_order<'a>(candidates: Vec<Candidate<'a>>, groups: &[Snapshot<'a>], cluster: &Cluster) -> Vec<Candidate<'a>> {
     let mut serving_in: HashMap<&str, u32> = HashMap::new();
-    for member in snapshot.census.members.iter().filter(|member| member.standing == Standing::Serving) {
+    let members = groups.iter().flat_map(|group| &group.census.members);
+    for member in members.filter(|member| member.standing == Standing::Serving) {
         *serving_in.entry(&member.instance.zone).or_default() += 1;
     }
-    let rank = |candidate: &Candidate| snapshot.settings.selector.rank(cluster, candidate.node);
-    let mut ranked: Vec<_> = candidates.into_iter().map(|candidate| (rank(&candidate), candidate)).collect();
+    let is_priced = groups.len() > 1 && groups.iter().all(|group| group.census.price().is_some());
+    let mut ranked: Vec<_> =
+        candidates.into_iter().map(|candidate| (rank(&candidate, groups, is_priced, cluster), candidate)).collect();
     ranked.sort_by_key(|(rank, candidate)| (*rank, Reverse(candidate.node.create_index)));
     let mut queues: BTreeMap<&str, VecDeque<_>> = BTreeMap::new();
     for (rank, candidate) in ranked {
         queues.entry(&candidate.member.instance.zone).or_default().push_back((rank, candidate));
     }
     let next = || {
-        let key = |zone: &str, (rank, first): &([u64; 3], Candidate)| {
+        let key = |zone: &str, (rank, first): &(Rank, Candidate)| {
             (*rank, Reverse(serving_in.get(zone).copied()), Reverse(first.node.create_index))
         };
         let heads = queues.iter().filter_map(|(zone, queue)| Some((key(zone, queue.front()?), *zone)));
@@ -118,22 +152,49 @@ fn in_order<'a>(candidates: Vec<Candidate<'a>>, snapshot: Snapshot<'a>, cluster:
     std::iter::from_fn(next).collect()
 }
 
+type Verdicts<'a> = Vec<(Candidate<'a>, Result<(), Misfit>)>;
+
+/// `remove` is like [`DrainCheck::remove_up_to`]. It is never asked for more than any one group may give.
+fn within_quotas<'a>(
+    mut pending: Vec<Candidate<'a>>,
+    shrink: &Shrink,
+    mut remove: impl FnMut(usize, &[&str]) -> Vec<Result<(), Misfit>>,
+) -> Verdicts<'a> {
+    let mut quotas = shrink.quotas.clone();
+    let mut wanted = shrink.nodes;
+    let mut verdicts = Vec::new();
+    loop {
+        pending.retain(|candidate| quotas[candidate.group] > 0);
+        let most = pending.iter().map(|candidate| quotas[candidate.group]).fold(wanted, u32::min);
+        let ids: Vec<&str> = pending.iter().map(|candidate| candidate.node.id.as_str()).collect();
+        let judged = remove(most as usize, &ids);
+        if judged.is_empty() {
+            return verdicts;
+        }
+        for (candidate, verdict) in pending.drain(..judged.len()).zip(judged) {
+            quotas[candidate.group] -= u32::from(verdict.is_ok());
+            wanted -= u32::from(verdict.is_ok());
+            verdicts.push((candidate, verdict));
+        }
+    }
+}
+
 /// There is one account of room for the whole pool, so what any of its groups is losing is not counted on.
-fn fitting(
-    candidates: &[Candidate],
-    snapshot: Snapshot,
+fn fitting<'a>(
+    candidates: Vec<Candidate<'a>>,
+    groups: &[Snapshot],
     around: Surroundings,
-    most: usize,
-) -> Result<Vec<Result<(), Stay>>, Hold> {
-    if let Some(hold) = around.neighbours.iter().find_map(|other| excess(other, &other.group.id)) {
+    shrink: &Shrink,
+) -> Result<Verdicts<'a>, Hold> {
+    let everyone = || groups.iter().map(|group| group.census).chain(around.neighbours);
+    if let Some(hold) = everyone().find_map(|census| excess(census, &census.group.id)) {
         return Err(hold);
     }
-    let groups = around.neighbours.iter().chain([snapshot.census]);
-    let doomed = groups.flat_map(Census::unsafe_room).collect();
-    let ids: Vec<&str> = candidates.iter().map(|candidate| candidate.node.id.as_str()).collect();
-    let verdicts =
-        DrainCheck::with(&snapshot.settings.pool, around.cluster, &doomed, |mut check| check.remove_up_to(most, &ids));
-    Ok(verdicts.into_iter().map(|verdict| verdict.map_err(Stay::Misfit)).collect())
+    let doomed = everyone().flat_map(Census::unsafe_room).collect();
+    let Some(pool) = groups.first().map(|group| &group.settings.pool) else { return Ok(Vec::new()) };
+    Ok(DrainCheck::with(pool, around.cluster, &doomed, |mut check| {
+        within_quotas(candidates, shrink, |most, nodes| check.remove_up_to(most, nodes))
+    }))
 }
 
 /// None if the node is no longer as it was when it was chosen.
@@ -159,6 +220,7 @@ pub fn start(Snapshot { census, settings, .. }: Snapshot, choice: &Choice, fresh
         purge: settings.purge,
         ignore_system_jobs: drain.ignore_system_jobs,
         only_if_empty,
+        found: settings.found_by.clone().map(|by| Found { by, name: settings.group.clone() }),
         ..Mark::default()
     };
     Some(Step::StartDrain { node, drain, mark })

@@ -4,7 +4,7 @@ use std::fmt;
 
 use tidewright_nomad::Sight;
 
-use crate::{Settings, census::Share, rule::Stay};
+use crate::{Settings, census::Share, launches::Backoff, rule::Stay};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Hold {
@@ -28,6 +28,24 @@ pub enum Hold {
         ceiling: u32,
         is_the_groups: bool,
     },
+    BackedOff {
+        group: String,
+        backoff: Backoff,
+    },
+    OrderStands {
+        group: String,
+        why: String,
+    },
+    Full {
+        group: String,
+        max: u32,
+    },
+    /// What holds each group that is held.
+    NoGroupCanLaunch(Vec<Hold>),
+    /// The blocked work needs fewer nodes than were asked for, now that they are large ones.
+    LargerNodes,
+    /// Each group's name, and what holds it.
+    OfGroups(Vec<(String, Hold)>),
     /// Above `max`, nodes go unchecked, but only as far as this.
     DownToMax(u32),
     Outage(Share),
@@ -106,6 +124,17 @@ impl fmt::Display for Hold {
                     f,
                     "{short} short of {wanted}: desired capacity is {desired} with leaving nodes, and {limit} is {ceiling}"
                 )
+            }
+            Self::BackedOff { group, backoff: Backoff { until, why } } => {
+                write!(f, "{group} is backed off until {until:.0}, since {why}")
+            }
+            Self::OrderStands { group, why } => write!(f, "{group} has yet to fill its last order: {why}"),
+            Self::Full { group, max } => write!(f, "{group} is at its maximum size of {max}"),
+            Self::NoGroupCanLaunch(holds) => write!(f, "no suitable group can launch more ({})", some_of(holds, "; ")),
+            Self::LargerNodes => write!(f, "fewer and larger nodes hold the blocked work"),
+            Self::OfGroups(holds) => {
+                let each: Vec<_> = holds.iter().map(|(group, hold)| format!("{group}: {hold}")).collect();
+                f.write_str(&some_of(&each, "; "))
             }
             Self::DownToMax(max) => write!(f, "it comes down to max {max} first"),
             Self::Outage(Share { some, of }) => {

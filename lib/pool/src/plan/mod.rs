@@ -4,12 +4,16 @@
 //! write. Only the second gives a [`Step`].
 
 pub mod drains;
+mod estimate;
 mod hold;
+pub mod order;
 pub mod scale;
 mod snapshot;
+pub mod sources;
 pub mod spare;
 mod step;
 pub mod upkeep;
+pub mod withdraw;
 
 pub use hold::{Hold, some_of};
 pub use snapshot::{FreshNode, Snapshot};

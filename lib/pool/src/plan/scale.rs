@@ -1,26 +1,17 @@
-//! What it takes to bring a group to a count.
+//! Whether an action still stands, and how far a scale-in may go.
 
-use std::{cmp::Reverse, time::Duration};
+use tidewright_sdk::target::Action;
 
-use tidewright_nomad::NodeStatus;
-use tidewright_sdk::{duration::between, target::Action};
-
-use super::{hold::Hold, snapshot::Snapshot, step::Step};
+use super::{hold::Hold, snapshot::Snapshot};
 use crate::{
-    Lifecycle,
-    census::Census,
-    member::Counted,
-    retirement::{Retirement, Stage},
+    census::{Census, Share},
+    member::{Counted, Member},
+    retirement::Stage,
 };
 
-/// A `required_nodes` query this recent is taken to be behind the action.
-const RECENT: Duration = Duration::from_secs(120);
-
 pub enum Course {
-    /// Take these nodes back, and then [`raise`] by what is still missing.
-    Out {
-        take_back: Vec<String>,
-    },
+    /// By this many nodes.
+    Out(u32),
     In(Shrink),
 }
 
@@ -31,71 +22,111 @@ pub struct Shrink {
     pub must_fit: bool,
     /// Why that is fewer nodes than were asked for, if it is.
     pub limit: Option<Hold>,
+    /// The most that each group may give.
+    pub quotas: Vec<u32>,
 }
 
-pub struct Raise {
-    pub step: Option<Step>,
-    /// The count after that step.
-    pub count: u32,
-    pub shortfall: Option<Hold>,
+pub fn total(groups: &[Snapshot], counted: Counted) -> u32 {
+    groups.iter().map(|group| group.census.number(counted)).sum()
 }
 
-pub fn course(snapshot: Snapshot, action: &Action, wanted: u32) -> Result<Course, Hold> {
-    let census = snapshot.census;
-    let count = census.count();
-    if let Some(why) = &census.group.unusable {
-        return Err(Hold::Cloud(why.clone()));
+pub fn count(groups: &[Snapshot]) -> u32 {
+    groups.iter().map(|group| group.census.count()).sum()
+}
+
+/// `goes_by_fit` says that a `required_nodes` query is behind the action.
+pub fn course(groups: &[Snapshot], action: &Action, wanted: u32, goes_by_fit: bool) -> Result<Course, Hold> {
+    let count = count(groups);
+    if let Some(why) = groups.iter().find_map(|group| group.census.group.unusable.clone()) {
+        return Err(Hold::Cloud(why));
     } else if let Some(then) = action.decided_on.filter(|then| *then != count) {
         return Err(Hold::CountChanged { then, now: count });
     } else if wanted == count {
         return Err(Hold::CountIsReached(count));
     } else if wanted > count {
-        return Ok(Course::Out { take_back: to_take_back(snapshot, wanted - count) });
+        return Ok(Course::Out(wanted - count));
     }
     // A node that goes down still counts, as starting.
-    let serving = census.number(Counted::Serving);
+    let serving = total(groups, Counted::Serving);
     if let Some(then) = action.serving.filter(|then| *then > serving) {
         return Err(Hold::ServingFell { then, now: serving });
     }
-    allow(snapshot, shrink(snapshot, count, wanted, action.max)).map(Course::In)
-}
 
-fn shrink(Snapshot { settings, memory, now, .. }: Snapshot, count: u32, wanted: u32, max: Option<u32>) -> Shrink {
-    // A pool that is sent to 0 is meant to stop its work. But `required_nodes` says 0 only of nodes that nobody needs, and
-    // another group of the pool may have come to need them since.
-    let goes_by_fit = memory.asked_what_fits.is_some_and(|asked| between(asked, now) < RECENT) && max != Some(0);
-    match max {
+    let mut shrink =
+        Shrink { nodes: count - wanted, must_fit: false, limit: None, quotas: vec![u32::MAX; groups.len()] };
+    match action.max {
         Some(max) if count > max && wanted > 0 => {
-            let limit = (wanted < max).then_some(Hold::DownToMax(max));
-            Shrink { nodes: count - wanted.max(max), must_fit: false, limit }
+            shrink.nodes = count - wanted.max(max);
+            shrink.limit = (wanted < max).then_some(Hold::DownToMax(max));
         }
-        _ => Shrink { nodes: count - wanted, must_fit: settings.fit_check && (wanted > 0 || goes_by_fit), limit: None },
+        // A pool that is sent to 0 is meant to stop its work. But `required_nodes` says 0 only of nodes that nobody
+        // needs, and another group of the pool may have come to need them since.
+        max => {
+            let keeps_its_work = wanted > 0 || (goes_by_fit && max != Some(0));
+            shrink.must_fit = keeps_its_work && groups.iter().any(|group| group.settings.fit_check);
+        }
     }
+    allow(groups, &[], shrink).map(Course::In)
 }
 
-/// Cuts a scale-in down to the nodes that may be drained now.
-pub fn allow(Snapshot { census, settings, memory, now }: Snapshot, mut shrink: Shrink) -> Result<Shrink, Hold> {
-    let refused = memory.recent_refusal(now).map(|why| Hold::Refused(why.into()));
-    let suspended = census.group.no_terminations.clone().map(Hold::Cloud);
-    if let Some(hold) = suspended.or(census.outage().map(Hold::Outage)).or(excess(census, "the group")).or(refused) {
-        return Err(hold);
+fn retirements_at(stage: Stage, census: &Census) -> u32 {
+    census.retirements.iter().filter(|retirement| retirement.stage == stage).count() as u32
+}
+
+/// Cuts a scale-in down to the nodes that may be drained now. `rollouts` has the cloud's word on each group, once known.
+pub fn allow(groups: &[Snapshot], rollouts: &[Option<String>], mut shrink: Shrink) -> Result<Shrink, Hold> {
+    let everyone = groups.iter().flat_map(|group| &group.census.members);
+    let outage = groups.iter().find_map(|group| group.census.outage());
+    if let Some(share) = outage.or(Share::if_widespread(everyone, Member::is_down)) {
+        return Err(Hold::Outage(share));
     }
-    let at = |stage| census.retirements.iter().filter(|retirement| retirement.stage == stage).count() as u32;
-    let draining = at(Stage::Draining);
-    let above_min = census.group.desired.saturating_sub(draining + at(Stage::Empty)).saturating_sub(census.group.min);
-    let most = settings.max_parallel_drains;
-    let limits = [
-        (above_min, Hold::MinimumSize(census.group.min)),
-        (most.saturating_sub(draining), Hold::ParallelDrains { draining: draining.max(most), most }),
-    ];
-    for (allowed, hold) in limits {
-        if allowed == 0 {
-            return Err(hold);
-        } else if allowed < shrink.nodes {
-            shrink = Shrink { nodes: allowed, limit: Some(hold), ..shrink };
+    let quotas = groups.iter().enumerate().map(|(index, group)| quota(*group, rollouts.get(index).cloned().flatten()));
+    let mut quotas: Vec<Quota> = quotas.collect();
+    shrink.quotas = quotas.iter().map(|quota| quota.nodes).collect();
+    let of_the_groups = Quota {
+        nodes: shrink.quotas.iter().sum(),
+        why: match groups {
+            [_] => quotas.remove(0).why,
+            _ => Hold::OfGroups(
+                groups
+                    .iter()
+                    .map(|group| group.settings.group.clone())
+                    .zip(quotas.into_iter().map(|quota| quota.why))
+                    .collect(),
+            ),
+        },
+    };
+    let draining: u32 = groups.iter().map(|group| retirements_at(Stage::Draining, group.census)).sum();
+    let most = groups.iter().map(|group| group.settings.max_parallel_drains).min().unwrap_or(0);
+    let in_parallel = Quota {
+        nodes: most.saturating_sub(draining),
+        why: Hold::ParallelDrains { draining: draining.max(most), most },
+    };
+    for Quota { nodes, why } in [of_the_groups, in_parallel] {
+        if nodes == 0 {
+            return Err(why);
+        } else if nodes < shrink.nodes {
+            shrink = Shrink { nodes, limit: Some(why), ..shrink };
         }
     }
     Ok(shrink)
+}
+
+/// So many nodes may go, and no more for this reason.
+struct Quota {
+    nodes: u32,
+    why: Hold,
+}
+
+fn quota(Snapshot { census, memory, now, .. }: Snapshot, rollout: Option<String>) -> Quota {
+    let group = &census.group;
+    let refused = memory.recent_refusal(now).map(|why| Hold::Refused(why.into()));
+    let of_the_cloud = group.no_terminations.clone().or(rollout).map(Hold::Cloud);
+    if let Some(why) = of_the_cloud.or(excess(census, "the group")).or(refused) {
+        return Quota { nodes: 0, why };
+    }
+    let going = retirements_at(Stage::Draining, census) + retirements_at(Stage::Empty, census);
+    Quota { nodes: group.desired.saturating_sub(going).saturating_sub(group.min), why: Hold::MinimumSize(group.min) }
 }
 
 /// `name` is what the sentence calls the group.
@@ -105,39 +136,4 @@ pub fn excess(census: &Census, name: &str) -> Option<Hold> {
         excess: census.excess,
         desired: census.group.desired,
     })
-}
-
-fn to_take_back(Snapshot { census, memory, now, .. }: Snapshot, missing: u32) -> Vec<String> {
-    let could_serve_again = |retirement: &&Retirement| {
-        let is_in_service =
-            retirement.member.as_ref().is_some_and(|member| member.instance.lifecycle == Lifecycle::InService);
-        // A parked node that is back counts as starting already.
-        is_in_service
-            && !retirement.mark.parked
-            && retirement.node.status == NodeStatus::Ready
-            && !retirement.is_committed(memory, now)
-    };
-    let mut returnable: Vec<_> = census.retirements.iter().filter(could_serve_again).collect();
-    // The busiest first: that spares the most work a move.
-    returnable.sort_by_key(|retirement| Reverse(retirement.waiting_for.len()));
-    returnable.into_iter().take(missing as usize).map(|retirement| retirement.node.id.clone()).collect()
-}
-
-/// `max` is the policy's.
-pub fn raise(Snapshot { census, settings, .. }: Snapshot, wanted: u32, max: u32) -> Raise {
-    let group = &census.group;
-    let missing = wanted.saturating_sub(census.count());
-    let ceiling = max.saturating_add(settings.max_surge).min(group.max);
-    let desired = group.desired.saturating_add(missing).min(ceiling).max(group.desired);
-    let short = missing - (desired - group.desired);
-    let is_the_groups = ceiling == group.max;
-    Raise {
-        step: (desired > group.desired).then(|| Step::Raise {
-            group: settings.group.clone(),
-            from: group.desired,
-            to: desired,
-        }),
-        count: wanted - short,
-        shortfall: (short > 0).then_some(Hold::Ceiling { short, wanted, desired, ceiling, is_the_groups }),
-    }
 }

@@ -29,14 +29,14 @@ pub fn required_nodes(
     own_alloc: Option<&str>,
     now: Timestamp,
 ) -> Required {
-    let Demand { serving, blocked, new_nodes, mut notes, .. } = planner.demand(pool, cluster, now);
+    let Demand { serving, blocked, count, mut notes, .. } = planner.demand(pool, cluster, now);
     let foreign =
         pool.nodes(cluster).filter(|node| node.is_serving() && planner.reach.foreign.contains(&node.id)).count();
     if foreign > 0 {
         notes.push(format!("{foreign} nodes of the pool are not the target's, and count only as room"));
     }
     if blocked > 0 {
-        return Required { nodes: serving + new_nodes, notes };
+        return Required { nodes: count, notes };
     }
     let spare = spare_nodes(planner, pool, cluster, own_alloc);
     notes.insert(0, format!("{} of {serving} serving nodes could be emptied", spare.nodes.len()));

@@ -18,6 +18,11 @@ pub enum Step {
         from: u32,
         to: u32,
     },
+    Withdraw {
+        group: String,
+        from: u32,
+        to: u32,
+    },
     /// The first write of a retirement, and its only cordon.
     StartDrain {
         node: Arc<Node>,
@@ -94,6 +99,9 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Raise { group, from, to } => write!(f, "raised the desired capacity of {group} from {from} to {to}"),
+            Self::Withdraw { group, from, to } => {
+                write!(f, "withdrew the failed order of {group}: its desired capacity went from {from} to {to}")
+            }
             Self::StartDrain { node, mark, .. } => write!(f, "draining {} ({})", node.name, mark.instance),
             Self::RepeatDrain { node, .. } => {
                 write!(f, "sent the drain of {} again, since its work has ended and Nomad has not ended it", node.name)

@@ -37,6 +37,7 @@ pub enum Chore {
         instance: String,
     },
     NeverJoined,
+    FailedOrder,
 }
 
 pub struct Agenda {
@@ -76,6 +77,9 @@ pub fn agenda(snapshot: Snapshot) -> Agenda {
     }
     if settings.replace_never_joined && census.members.iter().any(|member| member.standing == Standing::NeverJoined) {
         chores.push(Chore::NeverJoined);
+    }
+    if settings.may_start && census.stalled > 0 {
+        chores.push(Chore::FailedOrder);
     }
     let timers = memory.attempts.values().map(|attempts| attempts.not_before).chain(memory.repeat_at.values().copied());
     let poll = census.awaits_the_cloud().then(|| after(now, settings.retry_interval));

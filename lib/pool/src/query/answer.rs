@@ -1,8 +1,7 @@
 //! Answers pool queries from a watched view, and says when one is worth asking early.
 
 use std::{
-    collections::{BTreeMap, HashMap},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -18,19 +17,22 @@ use super::{
     measure::measure,
     parse::{PoolMetric, Query},
 };
-use crate::{Nomad, Pool, fit::Planner};
+use crate::{
+    Nomad, Pool,
+    fit::{Basis, Planner},
+    planners::Planners,
+};
 
 /// Changes are gathered for this long before blocked work is looked at, so that a burst is one wake.
 const BATCH: Duration = Duration::from_millis(250);
+const BEAT: Duration = Duration::from_secs(5);
+const SLOW_BEAT: Duration = Duration::from_secs(30);
 const SIGHT_LASTS: Duration = Duration::from_secs(180);
-
-/// For each group that is scaled within a pool, by its ID.
-type Planners = BTreeMap<String, Planner>;
 
 pub struct PoolQueries {
     /// It starts on first use.
     pub view: View,
-    planners: Arc<Mutex<HashMap<Pool, Planners>>>,
+    pub planners: Arc<Planners>,
     sighted: tokio::sync::Mutex<Option<Sighting>>,
     own_alloc: Option<String>,
 }
@@ -45,14 +47,16 @@ struct Sighting {
 #[derive(PartialEq)]
 struct Pressure {
     serving: usize,
-    /// For each group that has been asked about.
-    groups: Vec<GroupPressure>,
+    /// For each target that has been asked about.
+    targets: Vec<TargetPressure>,
 }
 
 #[derive(PartialEq)]
-struct GroupPressure {
+struct TargetPressure {
     blocked: u32,
-    new_nodes: u32,
+    new_nodes: usize,
+    /// Counts up while the work waits for news that only the cloud has, such as a failed launch or a new template.
+    beat: Option<i64>,
 }
 
 impl PoolQueries {
@@ -75,10 +79,12 @@ impl PoolQueries {
         if metric.uses_the_model() {
             self.view.load_for_the_model(pool).await?;
         }
-        let measured = self.with_planners(pool, |cluster, planners| {
-            let planner = planners.entry(reach.group.clone()).or_default();
-            planner.reach = reach;
-            measure(metric, pool, cluster, planner, self.own_alloc.as_deref(), Timestamp::now())
+        let now = Timestamp::now();
+        let measured = self.view.read(|cluster| {
+            self.planners.with(pool, &reach.group.clone(), |planner| {
+                planner.reach = reach;
+                measure(metric, pool, cluster, planner, self.own_alloc.as_deref(), now)
+            })
         });
         let (value, mut notes) = measured.await??;
         if !sees_everything {
@@ -102,7 +108,8 @@ impl PoolQueries {
                 if pressure != last {
                     return Some(((), (this, changes, pool, pressure)));
                 }
-                changes.changed().await.ok()?;
+                let longest_wait = if last.is_some() { BEAT } else { Duration::MAX };
+                tokio::time::timeout(longest_wait, changes.changed()).await.unwrap_or(Ok(())).ok()?;
                 tokio::time::sleep(BATCH).await;
             }
         });
@@ -126,24 +133,35 @@ impl PoolQueries {
         Ok(sees_everything)
     }
 
-    async fn with_planners<T>(&self, pool: &Pool, look: impl FnOnce(&Cluster, &mut Planners) -> T) -> Result<T> {
-        let looked = self.view.read(|cluster| {
-            let mut planners = self.planners.lock().unwrap_or_else(PoisonError::into_inner);
-            look(cluster, planners.entry(pool.clone()).or_default())
-        });
-        Ok(looked.await?)
-    }
-
     /// None while no work is blocked that the pool could run.
     async fn pressure(&self, pool: &Pool) -> Option<Pressure> {
         self.view.read(|cluster| cluster.blocked().next().map(drop)).await.ok()??;
         self.check_sight().await.ok()?;
         self.view.load_for_the_model(pool).await.ok()?;
-        let pressure = self.with_planners(pool, |cluster, planners| {
-            let demands = planners.values_mut().map(|planner| planner.demand(pool, cluster, Timestamp::now()));
-            let groups = demands.map(|demand| GroupPressure { blocked: demand.blocked, new_nodes: demand.new_nodes });
-            Pressure { groups: groups.collect(), serving: pool.nodes(cluster).filter(|node| node.is_serving()).count() }
+        let pressure = self.view.read(|cluster| {
+            let of_each = |planner: &mut Planner| TargetPressure::of(planner, pool, cluster);
+            let targets = self.planners.with_all(pool, |planners| planners.values_mut().map(of_each).collect());
+            Pressure { targets, serving: pool.nodes(cluster).filter(|node| node.is_serving()).count() }
         });
-        pressure.await.ok().filter(|pressure| pressure.groups.iter().any(|group| group.blocked > 0))
+        pressure
+            .await
+            .ok()
+            .filter(|pressure| pressure.targets.iter().any(|target| target.blocked > 0 || target.beat.is_some()))
+    }
+}
+
+impl TargetPressure {
+    fn of(planner: &mut Planner, pool: &Pool, cluster: &Cluster) -> Self {
+        let now = Timestamp::now();
+        let demand = planner.demand(pool, cluster, now);
+        let blocked = demand.blocked + demand.stranded;
+        let sources = planner.sourcing.as_ref().map_or(&[][..], |sourcing| &sourcing.sources);
+        let awaits_the_cloud = sources.iter().any(|source| source.basis != Basis::Nodes) || sources.len() > 1;
+        let period = match blocked {
+            0 => (demand.hopeless > 0 && awaits_the_cloud).then_some(SLOW_BEAT),
+            _ => (!sources.is_empty()).then_some(BEAT),
+        };
+        let beat = period.map(|period| now.as_second() / period.as_secs() as i64);
+        Self { blocked, new_nodes: demand.orders.len(), beat }
     }
 }

@@ -51,7 +51,7 @@ pub fn measure(
             let mut demand = planner.demand(pool, cluster, now);
             // An empty pool is measured against one node, which is what target-value assumes at a count of zero.
             let Some(capacity) = Some(usage.capacity).filter(|_| usage.serving > 0).or(demand.node_size) else {
-                return Ok((f64::from(demand.new_nodes), demand.notes));
+                return Ok((f64::from(demand.count.saturating_sub(demand.serving)), demand.notes));
             };
             let (share, figures) = resource.share(usage.allocated + demand.blocked_size, capacity);
             demand.notes.insert(0, figures);
@@ -59,9 +59,10 @@ pub fn measure(
         }
         PoolMetric::BlockedAllocations => {
             let demand = planner.demand(pool, cluster, now);
-            Ok((demand.blocked.into(), demand.notes))
+            Ok(((demand.blocked + demand.stranded).into(), demand.notes))
         }
         PoolMetric::RequiredNodes => {
+            planner.asked_what_fits = Some(now);
             let required = required_nodes(planner, pool, cluster, own_alloc, now);
             Ok((required.nodes.into(), required.notes))
         }

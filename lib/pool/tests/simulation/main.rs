@@ -11,20 +11,33 @@ mod world;
 use std::{collections::BTreeMap, sync::Mutex};
 
 use rig::{Blinded, State};
-use run::{Run, TICK};
+use run::{Policies, Run, TICK};
 use tidewright_sdk::target::{Action, Scaled};
-use world::World;
+use world::{Start, World};
 
-/// Two groups of one pool.
+const SMALL: Start = Start { name: "a", desired: 0, node_cpu: 1000, price: 0.03 };
+
+/// One pool: two groups with a policy each, or three groups with one policy.
 fn stormy(seed: u64, blinded: Option<Blinded>) -> State {
-    let run = Run::new(seed, &[("a", 4), ("b", 3)], 6, blinded);
+    let dear = Start { name: "b", price: 0.1, ..SMALL };
+    let large = Start { name: "c", desired: 1, node_cpu: 2500, price: 0.07 };
+    let run = match seed % 2 {
+        0 => Run::new(
+            seed,
+            &[Start { desired: 4, ..SMALL }, Start { desired: 3, ..dear }],
+            Policies::OneForEach,
+            6,
+            blinded,
+        ),
+        _ => Run::new(seed, &[Start { desired: 3, ..SMALL }, dear, large], Policies::OneForAll, 7, blinded),
+    };
     run.storm(50);
-    run.settle(1 + seed as u32 % 4);
+    run.settle(1 + seed as u32 / 2 % 4);
     run.state.into_inner().unwrap()
 }
 
-fn one_group(seed: u64, size: u32, max: u32) -> Run {
-    Run::new(seed, &[("a", size)], max, None)
+fn one_group(seed: u64, desired: u32, max: u32) -> Run {
+    Run::new(seed, &[Start { desired, ..SMALL }], Policies::OneForEach, max, None)
 }
 
 #[test]
@@ -44,7 +57,7 @@ fn no_promise_is_broken_and_the_pool_settles() {
     std::thread::scope(|scope| (0..threads as u64).for_each(|first| drop(scope.spawn(move || run_share(first)))));
     let writes = writes.into_inner().unwrap();
     println!("{seeds} seeds: {writes:?}");
-    assert_eq!(writes.len(), 7, "some kind of write never happened");
+    assert_eq!(writes.len(), 9, "some kind of write never happened");
 }
 
 #[test]
@@ -52,6 +65,8 @@ fn a_blinded_guard_breaks_its_promise() {
     let guards = [
         (Blinded::Allocations, "terminated an instance before its node had drained"),
         (Blinded::Allocations, "drained a node whose work had nowhere to go"),
+        (Blinded::Allocations, "had the cloud end a machine with work"),
+        (Blinded::Protection, "had the cloud end a machine with work"),
         (Blinded::Writer, "drained a node whose work had nowhere to go"),
         (Blinded::NodeEvents, "terminated someone else's node"),
         (Blinded::OwnNode, "drained the agent's own node"),

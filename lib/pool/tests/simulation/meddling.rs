@@ -44,7 +44,6 @@ impl World {
             }
             (8, _) => self.reclaim(&id),
             (9, _) => self.shut_down(&id),
-            (10, _) => self.machine(&id).unwrap().instance.protected ^= true,
             (11, _) => group.settings.no_terminations = (self.random.u8(..4) == 0).then(|| "suspended".into()),
             (12, _) => group.settings.min = self.random.u32(..3).min(group.settings.desired),
             (14.., Some(client)) => {
@@ -58,18 +57,21 @@ impl World {
         }
     }
 
-    /// Refreshes and shortages come and go. A refresh ends instances by itself.
+    /// Refreshes, shortages and protection come and go. A refresh ends instances by itself.
     pub fn change_the_weather(&mut self) {
         let mut refreshed = Vec::new();
         for (name, group) in &mut self.groups {
             group.is_refreshing ^= self.random.u8(..if group.is_refreshing { 5 } else { 50 }) == 0;
-            group.launches_fail ^= self.random.u8(..if group.launches_fail { 10 } else { 40 }) == 0;
+            group.launches_fail ^= self.random.u8(..if group.launches_fail { 10 } else { 25 }) == 0;
             if group.is_refreshing && self.random.u8(..5) == 0 {
                 let oldest = self.machines.iter().find(|machine| machine.group == *name);
                 refreshed.extend(oldest.map(|machine| machine.instance.id.clone()));
             }
         }
         refreshed.iter().for_each(|id| self.shut_down(id));
+        for machine in &mut self.machines {
+            machine.instance.protected ^= self.random.u8(..100) == 0;
+        }
     }
 
     /// The operator tidies up what is theirs. What is ours is left for the engine.
@@ -96,6 +98,7 @@ impl World {
                 }
             }
         }
+        self.blocked.clear();
         for running in self.clients.values_mut().flat_map(|client| &mut client.work) {
             running.ends.get_or_insert(self.now);
         }

@@ -11,7 +11,7 @@ use std::{
 };
 
 use tidewright_nomad::{Cluster, DrainStatus, Error, JobId, Node, NodeStatus, Sight, VolumeId, Work};
-use tidewright_pool::{Activities, Cloud, CloudError, Drain, Group, Lifecycle, Nomad, Vacancy};
+use tidewright_pool::{Activities, Cloud, CloudError, Drain, Group, Lifecycle, Nomad, Records, Survey, Vacancy};
 
 use crate::{
     client::Owner,
@@ -29,6 +29,8 @@ pub enum Blinded {
     Lifecycle,
     Activities,
     Refreshes,
+    /// Every instance looks protected.
+    Protection,
     /// Each policy has a writer of its own.
     Writer,
 }
@@ -47,6 +49,8 @@ pub struct State {
     pub accounts: BTreeMap<usize, Account>,
     /// The policies that may drain unchecked.
     pub is_above_max: BTreeSet<usize>,
+    /// One policy has all the groups.
+    pub is_one_lineup: bool,
     pub permitted: bool,
     pub own_node: Option<String>,
     pub ceiling: u32,
@@ -111,6 +115,37 @@ impl State {
         self.accounts.values_mut().for_each(|account| account.drain(node));
         let strands = self.accounts[&policy].strands_our_work(&mut self.world.random);
         self.promise(!strands || self.is_above_max.contains(&policy), "drained a node whose work had nowhere to go");
+    }
+
+    /// What the policy's other groups hold against its `max`. Places that a group has failed to fill need not count.
+    fn held_besides(&self, name: &str) -> u32 {
+        let others = self.world.groups.iter().filter(|(other, _)| self.is_one_lineup && *other != name);
+        let held = others.map(|(other, group)| match group.has_ever_failed {
+            true => group.settings.desired.min(self.world.live_in(other)),
+            false => group.settings.desired,
+        });
+        held.sum()
+    }
+
+    /// Half of the time a launch lands just before, and the cloud then ends any instance that is not protected.
+    fn withdraw(&mut self, name: &str, desired: u32) {
+        let before = self.world.group(name).settings.desired;
+        self.promise(desired < before, "raised desired capacity in a withdrawal");
+        self.promise(desired >= self.world.live_in(name), "withdrew a place that was filled");
+        if self.world.random.bool() {
+            self.world.launch(name);
+        }
+        self.world.group(name).settings.desired = desired;
+        if self.world.live_in(name) > desired {
+            let exposed =
+                self.world.machines_of(name).filter(|machine| machine.ends.is_none() && !machine.instance.protected);
+            let exposed: Vec<String> = exposed.map(|machine| machine.instance.id.clone()).collect();
+            let Some(victim) = self.world.random.choice(exposed) else { return };
+            let has_work = self.world.clients.get(&victim).is_some_and(|client| !client.work.is_empty());
+            self.promise(!has_work, "had the cloud end a machine with work");
+            *self.writes.entry("victim").or_default() += 1;
+            self.world.shut_down(&victim);
+        }
     }
 
     fn owner(&self, node: &str) -> Option<Owner> {
@@ -198,25 +233,44 @@ fn nomad(_: Fault) -> Error {
 impl Cloud for Rig<'_> {
     const INSTANCE_ATTRIBUTE: &'static str = ATTRIBUTE;
 
+    const CAN_WITHDRAW: bool = true;
+
     async fn group(&self, name: &str) -> Result<Group, CloudError> {
+        Ok(self.survey(name).await?.group)
+    }
+
+    async fn survey(&self, name: &str) -> Result<Survey, CloudError> {
         let describe = |state: &mut State| {
-            let mut group = state.world.describe(name);
-            group
-                .instances
-                .iter_mut()
-                .filter(|_| state.blinded == Some(Blinded::Lifecycle))
-                .for_each(|instance| instance.lifecycle = Lifecycle::InService);
-            group
+            let mut survey = state.world.describe(name);
+            for instance in &mut survey.group.instances {
+                match state.blinded {
+                    Some(Blinded::Lifecycle) => instance.lifecycle = Lifecycle::InService,
+                    Some(Blinded::Protection) => instance.protected = true,
+                    _ => {}
+                }
+            }
+            survey
         };
         self.read_with(describe).await.map_err(cloud)
     }
 
     async fn activities(&self, name: &str) -> Result<Activities, CloudError> {
+        Ok(self.records(name).await?.activities)
+    }
+
+    async fn records(&self, name: &str) -> Result<Records, CloudError> {
         let list = |state: &mut State| match state.blinded {
-            Some(Blinded::Activities) => Activities::default(),
-            _ => state.world.activities(name),
+            Some(Blinded::Activities) => Records::default(),
+            _ => state.world.records(name),
         };
         self.read_with(list).await.map_err(cloud)
+    }
+
+    async fn withdraw(&self, name: &str, desired: u32) -> Result<(), CloudError> {
+        if desired < self.state().world.group(name).settings.min {
+            return Err(CloudError::Refused("below the minimum".into()));
+        }
+        self.write_with("withdraw", |state| state.withdraw(name, desired)).await.map_err(cloud)
     }
 
     async fn rollout(&self, name: &str) -> Result<Option<String>, CloudError> {
@@ -229,7 +283,8 @@ impl Cloud for Rig<'_> {
         let raise = |state: &mut State| {
             let before = state.world.group(name).settings.clone();
             state.promise(desired > before.desired, "lowered desired capacity without naming an instance");
-            state.promise(desired <= state.ceiling.min(before.max), "raised desired capacity too far");
+            let is_within_limits = desired <= before.max && desired + state.held_besides(name) <= state.ceiling;
+            state.promise(is_within_limits, "raised desired capacity too far");
             state.world.group(name).settings.desired = desired;
         };
         self.write_with("raise", raise).await.map_err(cloud)

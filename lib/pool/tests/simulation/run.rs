@@ -1,4 +1,4 @@
-//! An agent with a pass-through policy for each group, and their one plugin.
+//! An agent with pass-through policies, and their one plugin.
 
 use std::{
     collections::BTreeMap,
@@ -12,16 +12,16 @@ use tidewright_decision::{
     Answer, Bounds, Change, Check, Finding, OnError, PluginUse, Policy, PolicyKind, PolicyMemory, Situation,
     TargetMemory, Window, decide,
 };
-use tidewright_pool::{Engine, Outside, Settings, Shared};
+use tidewright_pool::{Engine, GroupEngine, Lineup, Outside, Shared};
 use tidewright_sdk::{
-    Config, Result,
+    Config, GroupKeys, Result,
     target::{Action, Ask, Scaled, Status},
 };
 
 use crate::{
     client::Owner,
     rig::{Blinded, Rig, State},
-    world::{World, time},
+    world::{Start, World, time},
 };
 
 pub const TICK: i64 = 10;
@@ -33,9 +33,22 @@ pub struct Run {
     policy: Policy,
     purges: bool,
     /// These three have an entry for each policy.
-    settings: Vec<Settings>,
+    targets: Vec<Target>,
     plugin: Mutex<Vec<Shared>>,
     agent: Vec<Mutex<Remembered>>,
+}
+
+#[derive(Clone)]
+struct Target {
+    lineup: Lineup,
+    groups: Vec<&'static str>,
+}
+
+/// How the groups are shared among policies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Policies {
+    OneForEach,
+    OneForAll,
 }
 
 #[derive(Default)]
@@ -80,11 +93,10 @@ fn policy(max: u32) -> Policy {
 }
 
 impl Run {
-    /// `sizes` has each group's name and desired capacity.
-    pub fn new(seed: u64, sizes: &[(&str, u32)], max: u32, blinded: Option<Blinded>) -> Self {
+    pub fn new(seed: u64, groups: &[Start], policies: Policies, max: u32, blinded: Option<Blinded>) -> Self {
         // The engine's jitter.
         fastrand::seed(seed);
-        let mut world = World::new(seed, sizes, max + 1);
+        let mut world = World::new(seed, groups, max + 1);
         let surge = world.random.u32(..3);
         let purges = world.random.bool();
         let may_replace = world.random.bool();
@@ -98,6 +110,8 @@ impl Run {
             ("max_surge", &surge.to_string()),
             ("max_parallel_drains", &world.random.u32(..3).to_string()),
             ("scale_in_protection", "true"),
+            ("group_backoff", "30s"),
+            ("group_choice", world.random.choice(["cheapest", "ordered"]).unwrap()),
         ]);
         let state = State {
             view: world.cluster(true),
@@ -109,26 +123,36 @@ impl Run {
             has_crashed: false,
             accounts: <_>::default(),
             is_above_max: <_>::default(),
+            is_one_lineup: policies == Policies::OneForAll,
             permitted: true,
             ceiling: max + surge,
             may_replace,
             broken: vec![],
             writes: <_>::default(),
         };
-        let settings = sizes.iter().map(|(name, _)| Settings::new(name, &Config::default(), &keys).unwrap());
-        Self::started(state, policy(max), purges, settings.collect())
+        let target = |key, groups: Vec<&'static str>| {
+            let names = GroupKeys { one: "name".into(), names: "names".into(), tags: String::new() };
+            let keys = keys.overlaid_by(&[(key, groups.join(",").as_str())].into());
+            Target { lineup: Lineup::new(&names, &Config::default(), &keys).unwrap(), groups }
+        };
+        let names = groups.iter().map(|group| group.name);
+        let targets = match policies {
+            Policies::OneForEach => names.map(|name| target("name", vec![name])).collect(),
+            Policies::OneForAll => vec![target("names", names.collect())],
+        };
+        Self::started(state, policy(max), purges, targets)
     }
 
-    fn started(state: State, policy: Policy, purges: bool, settings: Vec<Settings>) -> Self {
-        let agent = settings.iter().map(|_| Mutex::default()).collect();
-        let run = Self { state: Mutex::new(state), policy, purges, settings, plugin: <_>::default(), agent };
+    fn started(state: State, policy: Policy, purges: bool, targets: Vec<Target>) -> Self {
+        let agent = targets.iter().map(|_| Mutex::default()).collect();
+        let run = Self { state: Mutex::new(state), policy, purges, targets, plugin: <_>::default(), agent };
         run.restart();
         run
     }
 
     /// A new agent in a copy of the world.
     pub fn fork(&self) -> Self {
-        Self::started(self.state().clone(), self.policy.clone(), self.purges, self.settings.clone())
+        Self::started(self.state().clone(), self.policy.clone(), self.purges, self.targets.clone())
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -141,7 +165,7 @@ impl Run {
             Some(Blinded::Writer) => Shared { writers: <_>::default(), ..shared.clone() },
             _ => shared.clone(),
         };
-        *self.plugin.lock().unwrap() = self.settings.iter().map(of_a_policy).collect();
+        *self.plugin.lock().unwrap() = self.targets.iter().map(of_a_policy).collect();
         self.agent.iter().for_each(|memory| *memory.lock().unwrap() = Remembered::default());
     }
 
@@ -163,6 +187,22 @@ impl Run {
     }
 
     async fn call<T>(&self, policy: usize, call: impl AsyncFnOnce(Engine<Rig, Rig>) -> T) -> T {
+        let lineup = &self.targets[policy].lineup;
+        self.in_the_plugin(policy, async |outside, shared| call(Engine::new(outside, shared, lineup)).await).await
+    }
+
+    async fn advance(&self, policy: usize) {
+        let Target { lineup, groups } = &self.targets[policy];
+        for group in groups {
+            let settings = lineup.settings_of(group);
+            self.in_the_plugin(policy, async |outside, shared| {
+                GroupEngine::new(&outside, shared, settings).advance().await
+            })
+            .await;
+        }
+    }
+
+    async fn in_the_plugin<T>(&self, policy: usize, call: impl AsyncFnOnce(Outside<Rig, Rig>, &Shared) -> T) -> T {
         let rig = &Rig { state: &self.state, policy };
         let permitted = || {
             let state = rig.state();
@@ -170,7 +210,7 @@ impl Run {
         };
         let outside = Outside { cloud: rig, nomad: rig, now: &|| time(rig.state().world.now), permitted: &permitted };
         let shared = self.plugin.lock().unwrap()[policy].clone();
-        call(Engine::new(outside, &shared, &self.settings[policy])).await
+        call(outside, &shared).await
     }
 
     pub fn status(&self, policy: usize) -> Option<Status> {
@@ -230,14 +270,14 @@ impl Run {
         }
         let turn = async |policy, want| {
             self.evaluate(policy, want).await;
-            self.call(policy, async |engine| engine.advance().await).await;
+            self.advance(policy).await;
         };
         self.interleave(wants.iter().enumerate().map(|(policy, want)| turn(policy, *want).boxed_local()).collect());
     }
 
     pub fn storm(&self, ticks: u32) {
         self.state().faulty = true;
-        let mut wants = vec![3; self.settings.len()];
+        let mut wants = vec![3; self.targets.len()];
         (0..8).for_each(|_| self.state().world.place_work());
         for _ in 0..ticks {
             {
@@ -263,12 +303,12 @@ impl Run {
             state.world.calm(may_replace);
         }
         for _ in 0..300 {
-            self.tick(&vec![want; self.settings.len()]);
+            self.tick(&vec![want; self.targets.len()]);
             if self.has_settled(want) {
                 return;
             }
         }
-        let statuses: Vec<_> = (0..self.settings.len()).map(|policy| self.status(policy)).collect();
+        let statuses: Vec<_> = (0..self.targets.len()).map(|policy| self.status(policy)).collect();
         self.state().broken.push(format!("did not settle at {want}: {statuses:?}"));
     }
 
@@ -278,11 +318,12 @@ impl Run {
         let mut ours = world.clients.values().filter(|client| client.owner == Owner::Us);
         let is_forgotten = ours.any(|client| self.purges || is_in_a_group(&client.node.id));
         let serves = |id: &str| world.clients.get(id).is_some_and(|client| client.node.is_serving());
-        let is_as_wanted = |name: &String| {
-            world.groups[name].settings.desired == want && world.machines_of(name).count() == want as usize
+        let is_as_wanted = |Target { groups, .. }: &Target| {
+            let desired: u32 = groups.iter().map(|name| world.groups[*name].settings.desired).sum();
+            desired == want && groups.iter().flat_map(|name| world.machines_of(name)).count() == want as usize
         };
         !is_forgotten
             && world.machines.iter().all(|machine| serves(&machine.instance.id))
-            && world.groups.keys().all(is_as_wanted)
+            && self.targets.iter().all(is_as_wanted)
     }
 }

@@ -5,14 +5,15 @@ use std::{collections::BTreeMap, sync::Arc};
 use fastrand::Rng;
 use jiff::Timestamp;
 use tidewright_nomad::{
-    Alloc, ClientStatus, Cluster, DrainStatus, GroupId, Job, JobId, JobKind, Node, NodeStatus, Resources, TaskGroup,
+    Alloc, Blocked, ClientStatus, Cluster, DrainStatus, GroupId, Job, JobId, JobKind, Node, NodeStatus, Resources,
+    TaskGroup,
 };
-use tidewright_pool::{Activities, Group, Instance, Lifecycle};
+use tidewright_pool::{Activities, Group, Instance, Lifecycle, Records, Survey};
 
 use crate::client::{Client, Running};
 
 pub const ATTRIBUTE: &str = "instance";
-const NODE_CPU: u64 = 1000;
+const MOST_BLOCKED: usize = 4;
 /// A node holds only a few of these, so fit binds.
 const WORK_SIZES: [u64; 3] = [100, 300, 600];
 
@@ -37,10 +38,22 @@ pub struct Departed {
 pub struct CloudGroup {
     /// Without its instances.
     pub settings: Group,
+    node_cpu: u64,
+    price: f64,
     pub is_refreshing: bool,
     pub launches_fail: bool,
+    pub has_ever_failed: bool,
+    launch_failed_at: Option<Timestamp>,
     last_event: Option<Timestamp>,
-    launch_failure: Option<String>,
+}
+
+/// A group as the world begins.
+#[derive(Clone, Copy)]
+pub struct Start {
+    pub name: &'static str,
+    pub desired: u32,
+    pub node_cpu: u64,
+    pub price: f64,
 }
 
 #[derive(Clone)]
@@ -53,6 +66,8 @@ pub struct World {
     pub departed: Vec<Departed>,
     /// By node ID, which is also the instance ID.
     pub clients: BTreeMap<String, Client>,
+    /// The sizes of the services that wait for room.
+    pub blocked: Vec<u64>,
     pub index: u64,
 }
 
@@ -69,19 +84,19 @@ fn job_of(kind: JobKind) -> JobId {
 }
 
 impl World {
-    /// `sizes` has each group's name and desired capacity.
-    pub fn new(seed: u64, sizes: &[(&str, u32)], max: u32) -> Self {
-        let group = |(name, desired): &(&str, u32)| {
-            let settings = Group { id: name.to_string(), desired: *desired, max, ..Group::default() };
-            (name.to_string(), CloudGroup { settings, ..CloudGroup::default() })
+    pub fn new(seed: u64, groups: &[Start], max: u32) -> Self {
+        let group = |Start { name, desired, node_cpu, price }: Start| {
+            let settings = Group { id: name.into(), desired, max, ..Group::default() };
+            (name.into(), CloudGroup { settings, node_cpu, price, ..CloudGroup::default() })
         };
         let mut world = Self {
             random: Rng::with_seed(seed),
             now: 1_000_000,
-            groups: sizes.iter().map(group).collect(),
+            groups: groups.iter().copied().map(group).collect(),
             machines: Vec::new(),
             departed: Vec::new(),
             clients: BTreeMap::new(),
+            blocked: Vec::new(),
             index: 1,
         };
         (0..2).for_each(|_| world.pass(100));
@@ -100,26 +115,38 @@ impl World {
         self.machines.iter_mut().find(|machine| machine.instance.id == id)
     }
 
-    pub fn describe(&self, name: &str) -> Group {
-        let instances = self.machines_of(name).map(|machine| machine.instance.clone()).collect();
-        Group { instances, ..self.groups[name].settings.clone() }
+    pub fn live_in(&self, group: &str) -> u32 {
+        self.machines_of(group).filter(|machine| machine.ends.is_none()).count() as u32
     }
 
-    pub fn activities(&self, name: &str) -> Activities {
+    pub fn describe(&self, name: &str) -> Survey {
+        let group = &self.groups[name];
+        let instances = self.machines_of(name).map(|machine| machine.instance.clone()).collect();
+        let mut survey = Survey::from(Group { instances, ..group.settings.clone() });
+        let tags = [("price", group.price), ("cpu", group.node_cpu as f64), ("memory", 1.0)];
+        survey.tags = tags.map(|(name, value)| (format!("tidewright/{name}"), value.to_string())).into();
+        survey
+    }
+
+    pub fn records(&self, name: &str) -> Records {
+        let group = &self.groups[name];
         let ending =
             self.machines_of(name).filter(|machine| machine.ends.is_some()).map(|machine| &machine.instance.id);
         let departed = self.departed.iter().filter(|departed| departed.group == name);
         let terminations = ending.chain(departed.map(|departed| &departed.instance));
-        Activities {
-            last_event: self.groups[name].last_event,
+        let mut records = Records::from(Activities {
+            last_event: group.last_event,
             unfinished: terminations.map(|id| format!("Terminating {id}")).collect(),
-            launch_failure: self.groups[name].launch_failure.clone(),
-        }
+            launch_failure: group.launch_failed_at.map(|_| "no capacity".into()),
+        });
+        records.launch_failed_at = group.launch_failed_at;
+        records
     }
 
     pub fn cluster(&self, with_allocs: bool) -> Cluster {
         let mut cluster = Cluster::default();
-        let task_group = |size: u64| TaskGroup { name: size.to_string(), ask: cpu(size), ..TaskGroup::default() };
+        let task_group =
+            |size: u64| TaskGroup { name: size.to_string(), count: 999, ask: cpu(size), ..TaskGroup::default() };
         let JobId { namespace, id } = job_of(JobKind::Service);
         cluster.put_job(Job {
             id,
@@ -129,6 +156,12 @@ impl World {
             groups: WORK_SIZES.map(task_group).into(),
             ..Job::default()
         });
+        let waiting =
+            |size: u64| (size.to_string(), self.blocked.iter().filter(|blocked| **blocked == size).count() as u32);
+        if !self.blocked.is_empty() {
+            let groups = WORK_SIZES.map(waiting).into();
+            cluster.put_evaluation(Blocked { job: job_of(JobKind::Service), groups, ..Blocked::default() });
+        }
         for client in self.clients.values() {
             cluster.put_node(client.node.clone());
             client.allocs().filter(|_| with_allocs).for_each(|alloc| cluster.put_alloc(alloc.clone()));
@@ -154,6 +187,7 @@ impl World {
         self.launch_machines();
         self.join_nodes();
         self.run_drains();
+        std::mem::take(&mut self.blocked).into_iter().for_each(|size| self.place(JobKind::Service, size));
     }
 
     fn end_machines(&mut self) {
@@ -172,19 +206,25 @@ impl World {
 
     fn launch_machines(&mut self) {
         for name in self.groups.keys().cloned().collect::<Vec<_>>() {
-            let live = self.machines_of(&name).filter(|machine| machine.ends.is_none()).count();
-            (live..self.groups[&name].settings.desired as usize).for_each(|_| self.launch(&name));
+            for _ in self.live_in(&name)..self.groups[&name].settings.desired {
+                let now = time(self.now);
+                let group = self.group(&name);
+                if group.launches_fail {
+                    group.last_event = Some(now);
+                    group.launch_failed_at = Some(now);
+                    group.has_ever_failed = true;
+                } else {
+                    self.launch(&name);
+                }
+            }
         }
     }
 
-    fn launch(&mut self, name: &str) {
+    pub fn launch(&mut self, name: &str) {
         let now = self.now;
         let group = self.group(name);
         group.last_event = Some(time(now));
-        group.launch_failure = group.launches_fail.then(|| "no capacity".into());
-        if group.launches_fail {
-            return;
-        }
+        group.launch_failed_at = None;
         self.index += 1;
         let instance = Instance {
             id: format!("i{:06}", self.index),
@@ -206,7 +246,7 @@ impl World {
                 attributes: [(ATTRIBUTE, &id)].into_iter().collect(),
                 id: id.clone(),
                 class: "work".into(),
-                capacity: cpu(NODE_CPU),
+                capacity: cpu(self.groups[&machine.group].node_cpu),
                 create_index: self.index,
                 modify_index: self.index,
                 ..Node::default()
@@ -246,7 +286,11 @@ impl World {
     fn place(&mut self, kind: JobKind, size: u64) {
         let has_room = |client: &&mut Client| client.node.is_serving() && client.free_cpu() >= size;
         let open: Vec<_> = self.clients.values_mut().filter(has_room).collect();
-        let Some(client) = self.random.choice(open) else { return };
+        let Some(client) = self.random.choice(open) else {
+            return self
+                .blocked
+                .extend((kind == JobKind::Service && self.blocked.len() < MOST_BLOCKED).then_some(size));
+        };
         self.index += 1;
         let alloc = Alloc {
             id: self.index.to_string().into(),

@@ -1,6 +1,7 @@
 //! Target plugins: report a count, and change it.
 
 mod action;
+mod group;
 mod status;
 
 use std::{process::ExitCode, sync::Arc};
@@ -10,6 +11,7 @@ use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
 };
+pub use group::{GroupKeys, GroupReport};
 use jiff::Timestamp;
 pub use status::{Member, Reach, Retirement, Status};
 use tidewright_proto::{
@@ -75,6 +77,11 @@ pub trait Target: Plugin {
         async { Err(Error::failed("this target answers no pool queries")) }
     }
 
+    /// The cloud groups behind the policy, for `explain`.
+    fn groups(self: Arc<Self>, _config: Config) -> impl Future<Output = Result<Vec<GroupReport>>> + Send {
+        async { Ok(Vec::new()) }
+    }
+
     /// Yields whenever that query's answer is worth reading before the next evaluation.
     fn watch_pool(&self, _query: &str) -> BoxStream<'static, ()> {
         stream::empty().boxed()
@@ -111,6 +118,11 @@ impl<P: Target> PoolService for Served<P> {
         let request = request.into_inner();
         let series = self.current()?.query_pool(&request.query, Reach::from_wire(request.reach)).await;
         Ok(Response::new(wire::noted_series_to(series.map_err(Error::into_status)?)))
+    }
+
+    async fn groups(&self, request: Request<ext::OperationsRequest>) -> Reply<ext::GroupsResponse> {
+        let groups = self.current()?.groups(Config(request.into_inner().config)).await.map_err(Error::into_status)?;
+        Ok(Response::new(ext::GroupsResponse { groups: groups.into_iter().map(GroupReport::into_wire).collect() }))
     }
 
     async fn watch(&self, request: Request<ext::WatchRequest>) -> Reply<Self::WatchStream> {

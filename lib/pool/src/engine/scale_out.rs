@@ -1,0 +1,116 @@
+//! Takes nodes back, and raises desired capacity.
+
+use tidewright_sdk::{Error, Result, target::Scaled};
+
+use super::{Engine, GroupEngine, roll::Roll, scaled};
+use crate::{
+    Cloud, Nomad,
+    census::Census,
+    plan::{
+        Comeback, Hold,
+        order::{self, Shares},
+        scale,
+    },
+    writers::Writing,
+};
+
+struct Order {
+    shares: Shares,
+    /// Why they come to less than was asked for, if they do.
+    shortfall: Option<Hold>,
+    why: String,
+}
+
+/// What came of one group's share.
+#[derive(Default)]
+pub struct Growth {
+    pub added: u32,
+    pub raised_by: u32,
+    pub shortfall: Option<Hold>,
+    pub error: Option<Error>,
+}
+
+impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
+    pub(super) async fn scale_out(
+        &self,
+        roll: Roll<'_, C, N>,
+        nodes: u32,
+        max: u32,
+        writing: &Writing<'_>,
+    ) -> Result<Scaled> {
+        let Order { shares, mut shortfall, why } = self.order(&roll, nodes).await?;
+        let held_by = |census: &Census| census.group.desired - census.stalled;
+        let mut held: u32 = roll.groups.iter().map(|group| held_by(&group.census)).sum();
+        let mut added = 0;
+        let mut error = None;
+        for group in &roll.groups {
+            let Some(share) = shares.get(&group.engine.settings.group) else { continue };
+            let growth = group.engine.grow(&group.census, *share, max, held - held_by(&group.census), writing).await;
+            if growth.added > 0 {
+                group.engine.memory.lock().last_order.clone_from(&why);
+            }
+            added += growth.added;
+            held += growth.raised_by;
+            shortfall =
+                growth.error.as_ref().map(|error| Hold::Trouble(error.to_string())).or(growth.shortfall).or(shortfall);
+            error = error.or(growth.error);
+        }
+        match error.or(shortfall.clone().map(Error::from)) {
+            Some(error) if added == 0 => Err(error),
+            _ => Ok(scaled(roll.plan(scale::count) + added, shortfall)),
+        }
+    }
+
+    async fn order(&self, roll: &Roll<'_, C, N>, nodes: u32) -> Result<Order> {
+        let pool = &self.lineup.settings.pool;
+        if !self.lineup.settings.is_one_of_several {
+            let shares = roll.names().into_iter().map(|name| (name, nodes)).collect();
+            return Ok(Order { shares, shortfall: None, why: String::new() });
+        }
+        self.outside.nomad.load_for_the_model(pool).await?;
+        let order = self.outside.nomad.read(|cluster| {
+            let sourcing = roll.sourcing(self.lineup.choice, cluster);
+            let demand = self.shared.planners.with(pool, &roll.target, |planner| {
+                planner.sourcing = Some(sourcing.clone());
+                planner.demand_within(nodes, pool, cluster, self.now())
+            });
+            roll.plan(|groups| {
+                let shares = order::share_out(groups, &sourcing, &demand, nodes);
+                let is_short = shares.values().sum::<u32>() < nodes;
+                let why_short = || if demand.is_cut_to_fit { Hold::LargerNodes } else { order::why_no_more(groups) };
+                let why = demand.choice.clone().unwrap_or("it was the first choice that could launch".into());
+                Order { shares, shortfall: is_short.then(why_short), why }
+            })
+        });
+        Ok(order.await?)
+    }
+}
+
+impl<C: Cloud, N: Nomad> GroupEngine<'_, C, N> {
+    /// `max` is the policy's, and `elsewhere` is what its other groups hold against that.
+    async fn grow(&self, census: &Census, nodes: u32, max: u32, elsewhere: u32, writing: &Writing<'_>) -> Growth {
+        let mut growth = Growth::default();
+        let wanted = census.count() + nodes;
+        let growing = async {
+            for node in self.plan(census, order::returnable).iter().take(nodes as usize) {
+                growth.added += u32::from(self.take_back(node, &census.group.id, Comeback::Needed, writing).await?);
+            }
+            if growth.added == nodes {
+                return Ok(());
+            }
+            // Each write comes straight after a read of its own group.
+            let is_fresh = census.retirements.is_empty() && !self.settings.is_one_of_several;
+            let fresh = if is_fresh { census } else { &self.fresh_census().await? };
+            let raise = self.plan(fresh, |snapshot| order::raise(snapshot, wanted, max, elsewhere));
+            growth.shortfall = raise.shortfall;
+            if let Some(step) = &raise.step {
+                self.write(step, writing).await?;
+                growth.raised_by = raise.count - fresh.count();
+            }
+            growth.added = raise.count.saturating_sub(census.count());
+            Ok(())
+        };
+        growth.error = growing.await.err();
+        growth
+    }
+}

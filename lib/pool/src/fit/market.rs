@@ -1,0 +1,135 @@
+//! Puts blocked work and groups to the search in [`super::mix`], with the nodes that are coming and any limit on new ones.
+
+use std::collections::BTreeSet;
+
+use tidewright_nomad::Resources;
+
+use super::{
+    mix::{self, Amounts, Berth, Effort, Item, Load, Mix, Product},
+    need::Need,
+    room::size,
+    source::{RunnerUp, Source},
+};
+
+/// When the cheapest mix has too many nodes, each costs so many times the dearest node more, until few enough will do.
+const SURCHARGES: [f64; 3] = [0.25, 1.0, 100.0];
+
+/// Machines with devices are ordered only for work that no other could run.
+pub fn may_order(source: usize, runs_on: &[bool], sources: &[Source]) -> bool {
+    let runs_on_a_plain_one = || sources.iter().zip(runs_on).any(|(source, runs)| *runs && !source.has_devices());
+    !sources[source].has_devices() || !runs_on_a_plain_one()
+}
+
+fn amounts(resources: Resources, devices: u64) -> Amounts {
+    let [cpu, memory, disk, cores, slots, ports] = resources.parts();
+    [cpu, memory, disk, cores, slots, ports, devices]
+}
+
+/// One blocked group, with a berth for each source.
+pub fn item(need: &Need, count: u32, runs_on: &[bool], sources: &[Source]) -> Item {
+    let devices = need.group.devices.iter().map(|device| device.count).sum();
+    let berth = |(index, source): (usize, &Source)| {
+        let shape = source.shapes.first().filter(|_| runs_on[index])?;
+        Some(Berth {
+            size: amounts(size(need.group, shape.node.mhz_per_core), devices),
+            is_alone: need.takes_a_node_each(),
+            may_open: may_order(index, runs_on, sources),
+        })
+    };
+    Item { count, berths: sources.iter().enumerate().map(berth).collect() }
+}
+
+pub struct Purchase {
+    /// Each one's product is the index of its source.
+    pub loads: Vec<Load>,
+    pub is_cut_to_fit: bool,
+    pub runner_up: Option<RunnerUp>,
+}
+
+struct Market<'a> {
+    items: Vec<Item>,
+    sources: &'a [Source],
+}
+
+pub fn purchase(items: Vec<Item>, sources: &[Source], most_new: u32) -> Purchase {
+    let market = Market { items, sources };
+    let mut best = market.search(0.0);
+    let is_cut_to_fit = market.to_order(&best).count() > most_new as usize;
+    let dearest = sources.iter().filter_map(|source| source.price).fold(1e-3, f64::max);
+    for surcharge in SURCHARGES {
+        if market.to_order(&best).count() > most_new as usize {
+            best = market.search(surcharge * dearest);
+        }
+    }
+    Purchase { runner_up: market.runner_up(&best), loads: best.loads, is_cut_to_fit }
+}
+
+impl Market<'_> {
+    fn products(&self, surcharge: f64) -> Vec<Product> {
+        let product = |source: &Source| Product {
+            room: source
+                .shapes
+                .first()
+                .map(|shape| shape.room())
+                .map(|room| amounts(room.free, room.free_devices()))
+                .unwrap_or_default(),
+            price: source.price.unwrap_or_default() + surcharge,
+            most: source.supply(),
+        };
+        self.sources.iter().map(product).collect()
+    }
+
+    /// The source of each node of the mix that is not coming already.
+    fn to_order(&self, mix: &Mix) -> impl Iterator<Item = usize> {
+        self.sources.iter().enumerate().flat_map(|(index, source)| {
+            let taken = mix.loads.iter().filter(|load| load.product == index).count();
+            std::iter::repeat_n(index, taken.saturating_sub(source.coming as usize))
+        })
+    }
+
+    fn price_to_pay(&self, mix: &Mix, surcharge: f64) -> f64 {
+        self.to_order(mix).map(|source| self.sources[source].price.unwrap_or_default() + surcharge).sum()
+    }
+
+    /// It first searches as if nothing were coming. That repeats the search behind the last order, whose nodes a
+    /// different search might fail to fit the same work into.
+    fn search(&self, surcharge: f64) -> Mix {
+        let afresh = mix::cheapest(&self.products(surcharge), &self.items, Effort::Full);
+        if self.sources.iter().all(|source| source.coming == 0) || self.to_order(&afresh).next().is_none() {
+            return afresh;
+        }
+        let coming_first = self.search_with_the_coming_free(surcharge);
+        let cost = |mix: &Mix| (mix.unplaced.len(), self.price_to_pay(mix, surcharge));
+        if cost(&coming_first) <= cost(&afresh) { coming_first } else { afresh }
+    }
+
+    /// Each source is two products: its new nodes, and those that are coming.
+    fn search_with_the_coming_free(&self, surcharge: f64) -> Mix {
+        let all = self.products(surcharge);
+        let new = all.iter().zip(self.sources).map(|(product, source)| Product { most: source.headroom, ..*product });
+        let coming = all.iter().zip(self.sources).map(|(product, source)| Product {
+            most: source.coming,
+            price: 0.0,
+            ..*product
+        });
+        let doubled = |item: &Item| {
+            let open_to_all = item.berths.iter().map(|berth| berth.map(|berth| Berth { may_open: true, ..berth }));
+            Item { count: item.count, berths: item.berths.iter().copied().chain(open_to_all).collect() }
+        };
+        let items: Vec<Item> = self.items.iter().map(doubled).collect();
+        let mut mix = mix::cheapest(&new.chain(coming).collect::<Vec<_>>(), &items, Effort::Full);
+        mix.loads.iter_mut().for_each(|load| load.product %= self.sources.len());
+        mix
+    }
+
+    fn runner_up(&self, best: &Mix) -> Option<RunnerUp> {
+        let mut products = self.products(0.0);
+        self.to_order(best).next()?;
+        self.to_order(best).for_each(|source| products[source].most = self.sources[source].coming);
+        let other = mix::cheapest(&products, &self.items, Effort::Quick);
+        let extra_price = self.price_to_pay(&other, 0.0) - self.price_to_pay(best, 0.0);
+        let sources: BTreeSet<usize> = self.to_order(&other).collect();
+        (other.unplaced.len() <= best.unplaced.len() && extra_price > -1e-9 && !sources.is_empty())
+            .then_some(RunnerUp { sources, extra_price: extra_price.max(0.0) })
+    }
+}

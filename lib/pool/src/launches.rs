@@ -1,0 +1,108 @@
+//! Whether a group's launches are failing, and how long it is left alone for that.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tidewright_sdk::duration::after;
+
+use crate::Records;
+
+/// A backoff doubles, up to this many times the first.
+const LONGEST_BACKOFF: u32 = 6;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Backoff {
+    pub until: Timestamp,
+    pub why: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Launches {
+    /// The cloud's reason, while places are unfilled because of it.
+    pub failure: Option<String>,
+    /// The time of the newest failure that has been seen, by the cloud's clock. It says nothing of a later order.
+    seen: Option<Option<Timestamp>>,
+    backoff: Option<Backoff>,
+    backoffs_in_a_row: u32,
+}
+
+impl Launches {
+    /// `records` were read after `unfilled` was.
+    pub fn observe(&mut self, unfilled: u32, records: &Records, first_backoff: Duration, now: Timestamp) {
+        let failed_at = records.activities.launch_failure.as_ref().map(|_| records.launch_failed_at);
+        let is_new = std::mem::replace(&mut self.seen, failed_at) != failed_at;
+        match &records.activities.launch_failure {
+            Some(why) if unfilled > 0 && is_new => {
+                self.failure = Some(why.clone());
+                self.back_off(format!("a launch failed: {why}"), first_backoff, now);
+            }
+            Some(_) if unfilled > 0 => {}
+            Some(_) => self.failure = None,
+            // The cloud tried again by itself, and that worked.
+            None if self.failure.take().is_some() => self.backoff = None,
+            None => {}
+        }
+    }
+
+    /// Failures during a backoff do not lengthen it.
+    pub fn back_off(&mut self, why: String, first: Duration, now: Timestamp) {
+        if self.backoff(now).is_none() {
+            let length = first.saturating_mul((1 << self.backoffs_in_a_row.min(3)).min(LONGEST_BACKOFF));
+            self.backoff = Some(Backoff { until: after(now, length), why });
+            self.backoffs_in_a_row += 1;
+        }
+    }
+
+    pub fn note_a_new_node(&mut self) {
+        self.backoffs_in_a_row = 0;
+    }
+
+    pub fn backoff(&self, now: Timestamp) -> Option<&Backoff> {
+        self.backoff.as_ref().filter(|backoff| now < backoff.until)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Activities;
+
+    const FIRST: Duration = Duration::from_secs(100);
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn failed_at(second: i64) -> Records {
+        Activities { last_event: Some(at(second)), launch_failure: Some("none left".into()), unfinished: vec![] }.into()
+    }
+
+    #[test]
+    fn a_backoff_doubles_up_to_six_times_until_a_node_joins() {
+        let mut launches = Launches::default();
+        let mut length_at = |second, has_joined| {
+            if has_joined {
+                launches.note_a_new_node();
+            }
+            launches.observe(1, &failed_at(second), FIRST, at(second));
+            launches.backoff(at(second)).unwrap().until.as_second() - second
+        };
+        assert_eq!(
+            [0, 50, 1000, 2000, 3000, 4000].map(|second| length_at(second, false)),
+            [100, 50, 200, 400, 600, 600]
+        );
+        assert_eq!(length_at(5000, true), 100);
+    }
+
+    #[test]
+    fn an_old_failure_says_nothing_of_a_new_order() {
+        let mut launches = Launches::default();
+        launches.observe(0, &failed_at(0), FIRST, at(500));
+        launches.observe(2, &failed_at(0), FIRST, at(501));
+        assert!(launches.failure.is_none() && launches.backoff(at(501)).is_none());
+        launches.observe(2, &failed_at(502), FIRST, at(503));
+        assert!(launches.failure.is_some());
+        launches.observe(0, &Records::default(), FIRST, at(504));
+        assert!(launches.failure.is_none() && launches.backoff(at(504)).is_none());
+    }
+}

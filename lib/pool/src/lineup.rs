@@ -1,0 +1,119 @@
+//! The groups that one policy scales, and how it chooses among them.
+
+use std::{collections::BTreeMap, fmt};
+
+use tidewright_sdk::{Config, Error, GroupKeys, Key, KeyType, Result};
+
+use crate::Settings;
+
+const CHOICES: [(&str, GroupChoice); 2] = [("cheapest", GroupChoice::Cheapest), ("ordered", GroupChoice::Ordered)];
+const MOST_GROUPS: usize = 100;
+
+pub type Tags = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Naming {
+    One(String),
+    Names(Vec<String>),
+    Tags(Tags),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupChoice {
+    Cheapest,
+    Ordered,
+}
+
+#[derive(Clone, Debug)]
+pub struct Lineup {
+    pub(crate) naming: Naming,
+    pub(crate) choice: GroupChoice,
+    /// For all of its groups. Their `group` is empty.
+    pub(crate) settings: Settings,
+}
+
+impl Lineup {
+    pub fn keys(names: &GroupKeys) -> Vec<Key> {
+        let one = Key::policy(&names.one, KeyType::Text);
+        let others = [&names.names, &names.tags].into_iter().filter(|name| !name.is_empty());
+        let mut keys: Vec<Key> = others.map(|name| Key::policy(name, KeyType::Text)).collect();
+        if keys.is_empty() {
+            return vec![one.required()];
+        }
+        keys.extend([one, Key::policy("group_choice", KeyType::Text).one_of(&CHOICES)]);
+        keys
+    }
+
+    pub fn new(names: &GroupKeys, plugin: &Config, policy: &Config) -> Result<Self> {
+        let key = names.only_one_in(&policy.0)?;
+        let value = policy.required(key)?;
+        let naming = match key {
+            _ if key == names.one => Naming::One(value.into()),
+            _ if key == names.names => Naming::Names(parse_names(key, value)?),
+            _ => Naming::Tags(parse_tags(key, value)?),
+        };
+        let mut settings = Settings::new("", plugin, policy)?;
+        settings.is_one_of_several = !matches!(naming, Naming::One(_));
+        settings.found_by = matches!(naming, Naming::Tags(_)).then(|| naming.to_string());
+        Ok(Self { naming, choice: policy.choice("group_choice", &CHOICES)?, settings })
+    }
+
+    pub fn settings_of(&self, group: &str) -> Settings {
+        Settings { group: group.into(), ..self.settings.clone() }
+    }
+}
+
+fn parse_names(key: &str, value: &str) -> Result<Vec<String>> {
+    let names = GroupKeys::split(value);
+    if names.is_empty() || names.len() > MOST_GROUPS {
+        return Err(Error::failed(format!("`{key}` must name 1 to {MOST_GROUPS} groups, as in \"spot,on-demand\"")));
+    }
+    Ok(names)
+}
+
+fn parse_tags(key: &str, value: &str) -> Result<Tags> {
+    let mut tags = Tags::new();
+    let refusal =
+        || Error::failed(format!("`{key}` is {value:?}; write each tag once, as in \"pool=workers,env=prod\""));
+    for pair in GroupKeys::split(value) {
+        let (name, value) = pair.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or_else(refusal)?;
+        if tags.insert(name.trim().into(), value.trim().into()).is_some() {
+            return Err(refusal());
+        }
+    }
+    // No tags would match every group.
+    if tags.is_empty() { Err(refusal()) } else { Ok(tags) }
+}
+
+/// Equal for policies that name their groups alike.
+impl fmt::Display for Naming {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::One(name) => f.write_str(name),
+            Self::Names(names) => write!(f, "the groups {}", names.join(",")),
+            Self::Tags(tags) => {
+                let pairs: Vec<_> = tags.iter().map(|(name, value)| format!("{name}={value}")).collect();
+                write!(f, "the tags {}", pairs.join(","))
+            }
+        }
+    }
+}
+
+#[test]
+fn groups_are_named_in_exactly_one_way() {
+    let naming = |keys: &[(&str, &str)]| {
+        let names = GroupKeys { one: "name".into(), names: "names".into(), tags: "tags".into() };
+        let mut policy = Config::from([("node_class", "c")]);
+        policy.0.extend(keys.iter().map(|(key, value)| (key.to_string(), value.to_string())));
+        Lineup::new(&names, &Config::default(), &policy)
+            .map_or_else(|error| error.to_string(), |it| it.naming.to_string())
+    };
+    assert_eq!(naming(&[("name", "a,b")]), "a,b");
+    assert_eq!(naming(&[("names", " b , a,b,")]), "the groups b,a");
+    assert_eq!(naming(&[("names", "[b a]")]), "the groups b,a");
+    assert_eq!(naming(&[("tags", "pool = w, env=a=b")]), "the tags env=a=b,pool=w");
+    assert!(naming(&[("name", "a"), ("tags", "a=b")]).starts_with("`name` and `tags` both name the groups"));
+    for bad in [",", "pool", "=w", "a=1,a=2"] {
+        assert!(naming(&[("tags", bad)]).contains("write each tag once"), "{bad}");
+    }
+}

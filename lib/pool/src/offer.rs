@@ -1,0 +1,89 @@
+//! What a group launches: what the group itself says of that, and what the cloud can look up.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+/// A launch template at one version.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Template {
+    pub id: String,
+    pub version: String,
+}
+
+/// As the group's own description has it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Blueprint {
+    pub templates: BTreeSet<Template>,
+    /// Some version is a name, such as "the latest", which only a look-up can turn into a number.
+    pub has_aliases: bool,
+    /// Empty if the template decides.
+    pub machine_types: BTreeSet<String>,
+    pub zones: BTreeSet<String>,
+    /// Of new instances.
+    pub spot_percent: u32,
+    /// Node attributes that every new instance will have.
+    pub attributes: BTreeMap<String, String>,
+}
+
+/// What an instance was launched from.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Origin {
+    pub template: Option<Template>,
+    pub machine_type: Option<String>,
+}
+
+/// A machine as the cloud sells it. Its node has less.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MachineType {
+    pub name: String,
+    pub cores: u64,
+    /// Of all cores together.
+    pub mhz: u64,
+    pub memory_mb: u64,
+    /// The number of each, by Nomad's `vendor/type/model`.
+    pub devices: BTreeMap<String, u64>,
+    pub attributes: BTreeMap<String, String>,
+}
+
+/// The answer to a look-up. Whatever could not be found is left out, and `troubles` says why.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Offer {
+    /// With no aliases.
+    pub templates: Option<BTreeSet<Template>>,
+    /// The smallest that the group launches.
+    pub machine_type: Option<MachineType>,
+    /// Of that type, for an hour.
+    pub price: Option<f64>,
+    pub troubles: Vec<String>,
+}
+
+/// The template versions and the machine types that a group launches now, as far as they are known.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Present {
+    pub templates: Option<BTreeSet<Template>>,
+    pub machine_types: BTreeSet<String>,
+}
+
+impl Present {
+    pub fn of(blueprint: &Blueprint, offer: Option<&Offer>) -> Self {
+        let templates = match blueprint.has_aliases {
+            true => offer.and_then(|offer| offer.templates.clone()),
+            false => Some(blueprint.templates.clone()),
+        };
+        Self {
+            templates: templates.filter(|templates| !templates.is_empty()),
+            machine_types: blueprint.machine_types.clone(),
+        }
+    }
+
+    /// Whether the group is known to launch something else by now. A default version can move back, too.
+    pub fn outdates(&self, origin: &Origin) -> bool {
+        let templates = self.templates.as_ref().zip(origin.template.as_ref());
+        let machine_type = origin.machine_type.as_ref().filter(|_| !self.machine_types.is_empty());
+        templates.is_some_and(|(present, own)| !present.contains(own))
+            || machine_type.is_some_and(|own| !self.machine_types.contains(own))
+    }
+}

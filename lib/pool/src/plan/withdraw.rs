@@ -1,0 +1,54 @@
+//! Takes back an order that the cloud has failed to fill.
+//!
+//! That lowers desired capacity without naming an instance. A launch can land just before the write, and the cloud then
+//! picks a victim, so no instance that it could pick may have work.
+
+use tidewright_nomad::{Cluster, NodeStatus};
+
+use super::{snapshot::Snapshot, step::Step};
+use crate::{
+    Instance, Lifecycle,
+    member::{Member, Standing},
+};
+
+/// Why an order stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stands {
+    AtItsMinimum,
+    WorkAtRisk {
+        instance: String,
+    },
+    /// A termination of ours may not show in the group yet.
+    Unsettled,
+}
+
+pub fn withdrawal(Snapshot { census, settings, memory, now }: Snapshot, cluster: &Cluster) -> Result<Step, Stands> {
+    let group = &census.group;
+    let to = (group.desired - census.stalled).max(group.min);
+    if to >= group.desired {
+        return Err(Stands::AtItsMinimum);
+    }
+    let is_unsettled = |instance: &Instance| {
+        instance.lifecycle != Lifecycle::Terminating
+            && memory.attempts.get(&instance.id).is_some_and(|attempts| attempts.may_take_effect(now))
+    };
+    if group.instances.iter().any(is_unsettled) {
+        return Err(Stands::Unsettled);
+    }
+    let is_idle = |member: &Member| match &member.node {
+        Some(node) => {
+            !member.shared
+                && node.status != NodeStatus::Down
+                && cluster.allocs_on(&node.id).all(|alloc| alloc.is_system())
+        }
+        // One that was there before we were may have a node that this Nomad does not know.
+        None => {
+            member.standing == Standing::NotJoined
+                && memory.nodeless_since.get(&member.instance.id).copied() > memory.first_seen
+        }
+    };
+    match census.members.iter().find(|member| member.is_live() && !member.instance.protected && !is_idle(member)) {
+        Some(member) => Err(Stands::WorkAtRisk { instance: member.instance.id.clone() }),
+        None => Ok(Step::Withdraw { group: settings.group.clone(), from: group.desired, to }),
+    }
+}

@@ -1,0 +1,79 @@
+//! Every instance and node, with how it is counted.
+
+use std::collections::HashSet;
+
+use tidewright_nomad::{Cluster, Node, NodeStatus};
+use tidewright_sdk::{duration, target};
+
+use crate::{
+    Settings,
+    member::{Counted, Member, Standing},
+    plan::Snapshot,
+};
+
+pub fn why(member: &Member, settings: &Settings) -> String {
+    let timeout = duration::format(settings.join_timeout);
+    match member.standing {
+        Standing::Serving => String::new(),
+        Standing::NotJoined => "has not joined Nomad yet".into(),
+        Standing::NeverJoined => format!("has not joined Nomad in {timeout}"),
+        Standing::Forgotten => {
+            "Nomad no longer lists its node; check the machine, and terminate it if it is dead".into()
+        }
+        Standing::Initializing => "its node is initializing".into(),
+        Standing::NeverEligible => "its node joined ineligible, and waits for someone to make it eligible".into(),
+        Standing::Reused => "it is back from the warm pool, and its node is being made eligible".into(),
+        Standing::Retained => "the cloud has given up its termination and keeps it running; terminate it again".into(),
+        Standing::Down => "its node is down".into(),
+        Standing::OutsidePool => member.node.as_ref().and_then(|node| mismatch(node, settings)).unwrap_or_default(),
+        Standing::Retiring => "we are retiring it".into(),
+        Standing::InDoubt => {
+            "we drained its node, but someone may have taken it over; make it eligible or terminate it".into()
+        }
+        Standing::Cordoned => "someone else drained or cordoned its node".into(),
+        Standing::LongDown => format!("its node has been down for over {timeout}"),
+        Standing::Terminating => "it is being terminated".into(),
+        Standing::SetAside => "it is on standby or being detached".into(),
+    }
+}
+
+fn mismatch(node: &Node, settings: &Settings) -> Option<String> {
+    settings.pool.mismatch(node).map(|(key, wanted, has)| format!("it has {key} {has:?}, not {wanted:?}"))
+}
+
+/// Every instance of the groups, and then every other live node with the reason that it is left out.
+pub fn members(groups: &[Snapshot], cluster: &Cluster) -> Vec<target::Member> {
+    let Some(Snapshot { census, settings, .. }) = groups.first() else { return Vec::new() };
+    let own =
+        groups.iter().flat_map(|group| group.census.members.iter().map(move |member| own(member, group.settings)));
+    let own: Vec<target::Member> = own.collect();
+    let matched: HashSet<&str> = own.iter().map(|member| member.node.as_str()).collect();
+    let names: Vec<&str> = groups.iter().map(|group| group.settings.group.as_str()).collect();
+    let other = |node: &Node| {
+        let instance = node.attributes.get(census.attribute);
+        let stranger = || match instance {
+            Some(_) => format!("its instance is not in {}", names.join(" or ")),
+            None => format!("it has no attribute {}", census.attribute),
+        };
+        target::Member {
+            node: node.id.clone(),
+            instance: instance.unwrap_or_default().into(),
+            state: Counted::LeftOut.to_string(),
+            why: mismatch(node, settings).unwrap_or_else(stranger),
+        }
+    };
+    let others = cluster.nodes().filter(|node| node.status != NodeStatus::Down && !matched.contains(node.id.as_str()));
+    let others: Vec<target::Member> = others.map(|node| other(node)).collect();
+    [own, others].concat()
+}
+
+fn own(member: &Member, settings: &Settings) -> target::Member {
+    let group = settings.is_one_of_several.then(|| format!("in {}", settings.group));
+    let why = Some(why(member, settings)).filter(|why| !why.is_empty());
+    target::Member {
+        node: member.node.as_ref().map(|node| node.id.clone()).unwrap_or_default(),
+        instance: member.instance.id.clone(),
+        state: member.standing.counted().to_string(),
+        why: group.into_iter().chain(why).collect::<Vec<_>>().join("; "),
+    }
+}

@@ -1,0 +1,46 @@
+//! What a group's description says that it launches, and what each of its instances was launched from.
+
+use aws_sdk_autoscaling::types::{AutoScalingGroup, Instance, LaunchTemplateSpecification};
+use tidewright_pool::{Blueprint, Origin, Template};
+
+fn template(specification: &LaunchTemplateSpecification) -> Option<Template> {
+    let version = specification.version().filter(|version| !version.is_empty()).unwrap_or("$Default");
+    Some(Template { id: specification.launch_template_id()?.into(), version: version.into() })
+}
+
+/// A launch configuration never changes, and so is a template with no version.
+fn configuration(name: Option<&str>) -> Option<Template> {
+    name.filter(|name| !name.is_empty()).map(|name| Template { id: name.into(), version: String::new() })
+}
+
+pub fn of(group: &AutoScalingGroup) -> Blueprint {
+    let mixed = group.mixed_instances_policy();
+    let launch = mixed.and_then(|policy| policy.launch_template());
+    let overrides = launch.map(|launch| launch.overrides()).unwrap_or_default();
+    let base = launch.and_then(|launch| launch.launch_template_specification()).or(group.launch_template());
+    let specifications = overrides.iter().map(|choice| choice.launch_template_specification().or(base));
+
+    let mut blueprint = Blueprint::default();
+    blueprint
+        .templates
+        .extend(specifications.chain([base.filter(|_| overrides.is_empty())]).flatten().filter_map(template));
+    blueprint.templates.extend(configuration(group.launch_configuration_name()));
+    blueprint.has_aliases = blueprint.templates.iter().any(|template| template.version.starts_with('$'));
+    blueprint.machine_types.extend(overrides.iter().filter_map(|choice| choice.instance_type()).map(Into::into));
+    blueprint.zones.extend(group.availability_zones().iter().cloned());
+    let on_demand =
+        mixed.and_then(|policy| policy.instances_distribution()?.on_demand_percentage_above_base_capacity());
+    blueprint.spot_percent = on_demand.map_or(0, |percent| 100 - percent.clamp(0, 100).unsigned_abs());
+    if let [zone] = group.availability_zones() {
+        blueprint.attributes.insert("platform.aws.placement.availability-zone".into(), zone.clone());
+    }
+    blueprint
+}
+
+pub fn origin(instance: &Instance) -> Origin {
+    let mut origin = Origin::default();
+    let numbered = instance.launch_template().and_then(template).filter(|template| !template.version.starts_with('$'));
+    origin.template = numbered.or(configuration(instance.launch_configuration_name()));
+    origin.machine_type = instance.instance_type().map(Into::into);
+    origin
+}
