@@ -46,8 +46,8 @@ bench: release
 
 mixes:
 	scripts/tools.sh test
-	cargo build --locked --release --workspace --example mixes
-	TIDEWRIGHT=$(CURDIR)/target/release/tidewright python3 -m bench.mixes
+	cargo build --locked --workspace --all-targets
+	python3 -m bench.mixes
 
 forecasts: release
 	scripts/tools.sh

@@ -1,4 +1,4 @@
-"""`make demo`: a pool follows its load, and then its blocked work, with the agent running as a Nomad job."""
+"""`make demo`: a pool of three groups follows its load and its blocked work, with the agent running as a Nomad job."""
 
 import signal
 import sys
@@ -6,41 +6,49 @@ import time
 from collections.abc import Callable
 
 from rig.as_job import run_as_job
+from rig.fleet import Fleet
 from rig.nomad import Client
+from rig.notices import Queue
 from rig.procs import StartError, call, until
 from rig.stage import Shared, Stage
 from rig.tidewright import check, cli
 
 # Seconds that each step stays on screen once it is done.
-LINGER = 3
+LINGER = 2
+IN_THE_POOL = {"Datacenters": ["dc1"]}
 
 
 class Demo:
     def __init__(self, stage: Stage) -> None:
-        self.stage, self.requests, self.shown = stage, 60, ""
-        print("Starting Nomad, Prometheus and moto on loopback, and a group with one instance...")
+        self.stage = stage
+        self.requests = 60
+        self.shown = ""
+        print("Starting Nomad, Prometheus and moto on loopback, and three groups with one instance among them...")
         stage.gauge("requests_per_node", self.requests)
-        stage.pool(1, "workers", boot=2)
+        for name, mhz, size, price in [("spot", 1000, 1, 0.03), ("on-demand", 1000, 0, 0.1), ("large", 4000, 0, 0.25)]:
+            stage.add_group(name, mhz, size, cpu=mhz, memory=1024, price=price).boot = 1
+        self.queue = Queue(stage.shared.moto)
         home = Client(stage.nomad, datacenter="control")
-        stage.nomad.run("web", 2, 200, job={"Datacenters": ["dc1"]})
+        stage.nomad.run("web", 2, 200, job=IN_THE_POOL)
         checks = [
             check("requests_per_node", "target-value", {"target": 70}, "traffic"),
             check("required_nodes", name="fit", bypass_cooldown=True),
         ]
         keys: dict[str, object] = {
             "node_purge": True,
-            "node_selector_strategy": "oldest_create_index",
+            "node_replace_outdated": True,
+            "group_backoff": "15s",
             "retry_interval": "1s",
         }
-        policy = stage.pool_policy(*checks, name="workers", target=keys, evaluation_interval="1s", cooldown="5s")
-        self.url = run_as_job(stage, policy.read_text(), home.id, nomad_address=stage.nomad.url)
+        policy = stage.lineup_policy(*checks, name="workers", target=keys, evaluation_interval="1s", cooldown="3s")
+        self.url = run_as_job(stage, policy.read_text(), home.id, self.queue.url, nomad_address=stage.nomad.url)
         print(
             f"The agent runs as the Nomad job `tidewright`.\n\n  Its page:  {self.url}/\n  Its CLI:   target/debug/tidewright explain -address {self.url} workers"
         )
 
     def step(self) -> None:
         """Shares the requests among the nodes, and prints any new decision."""
-        serving = set(self.stage.fleet.nodes) - self.stage.nomad.cordoned()
+        serving = self.nodes() - self.stage.nomad.cordoned()
         self.stage.shared.prometheus.gauges["requests_per_node"] = self.requests / max(1, len(serving))
         for run in call(f"{self.url}/v1/history?policy=workers&limit=10"):
             decision = run["decision"]
@@ -51,7 +59,10 @@ class Demo:
                     if decision["count"] != decision["desired"]
                     else str(decision["count"])
                 )
-                print(f"  {run['since'][11:19]}  {decision['outcome']:9} {change:6}  {decision['reasons'][0]}")
+                coded = zip(decision["reason_codes"], decision["reasons"], strict=True)
+                news = [reason for code, reason in coded if code in ("retiring", "replacing")]
+                said = " ".join(news or decision["reasons"][:1])
+                print(f"  {run['since'][11:19]}  {decision['outcome']:9} {change:6}  {said}")
 
     def watch(self, what: str, done: Callable[[], bool]) -> None:
         def stepped() -> bool:
@@ -64,32 +75,61 @@ class Demo:
             time.sleep(0.3)
             self.step()
 
+    def nodes(self) -> set[str]:
+        return {node for fleet in self.stage.fleets.values() for node in fleet.nodes}
+
     def has_nodes(self, count: int) -> bool:
         nomad = self.stage.nomad
-        return len(self.stage.fleet.nodes) == count == len(nomad.nodes()) - 1 and len(nomad.running("web")) == 2
+        return len(self.nodes()) == count == len(nomad.nodes()) - 1 and len(nomad.running("web")) == 2
 
-    def play(self) -> None:
-        nomad = self.stage.nomad
+    def explain(self) -> None:
+        print("\n$ tidewright explain workers\n" + cli("explain", "-address", self.url, "workers").stdout, end="")
+
+    def follow_traffic(self) -> None:
         self.requests = 200
         self.watch("Traffic rises to 200 requests a second, at a target of 70 a node.", lambda: self.has_nodes(3))
         self.requests = 60
+        self.watch("Traffic falls to 60.", lambda: self.has_nodes(1))
+
+    def run_batch_work(self) -> None:
+        nomad = self.stage.nomad
+        spot = self.stage.fleets["spot"].group
+        spot.launch_failure = "There is no Spot capacity available"
+        nomad.submit("report", 1, 3800, batch=12, job=IN_THE_POOL)
+        nomad.submit("thumbnails", 1, 700, batch=8, job=IN_THE_POOL)
+        nomad.submit("giant", 1, 9000, batch=8, job=IN_THE_POOL)
         self.watch(
-            "Traffic falls to 60. The oldest nodes drain, so the web tasks must move.", lambda: self.has_nodes(1)
+            "Batch work arrives while spot has run out: a large task, a small one, and one that no node could run.",
+            lambda: bool(nomad.running("report") and nomad.running("thumbnails")),
         )
-        nomad.submit("report", 3, 700, batch=8, job={"Datacenters": ["dc1"]})
-        nomad.submit("giant", 1, 9000, batch=8, job={"Datacenters": ["dc1"]})
+        self.explain()
+        spot.launch_failure = ""
+        spot.change("set_desired_capacity", DesiredCapacity=spot.desired)
+        spot.unfilled = 0
         self.watch(
-            "Batch work arrives that fits on no node: three tasks that a new node could run, and one that none could.",
-            lambda: len(nomad.running("report")) > 0 and self.has_nodes(4),
+            "The batch work ends, and spot is back.",
+            lambda: self.has_nodes(1) and sum(self.stage.desired().values()) == 1,
         )
-        print("\n$ tidewright explain workers\n" + cli("explain", "-address", self.url, "workers").stdout, end="")
-        self.watch("The batch work ends.", lambda: self.has_nodes(1))
-        for job in ("report", "giant"):
+        for job in ("report", "thumbnails", "giant"):
             nomad.api(f"job/{job}?purge=true", method="DELETE")
-        killed = self.stage.fleet.killed_busy
-        print(
-            f"\n{len(self.stage.group.terminated)} instances were terminated, {len(killed)} of them with a task running."
+
+    def replace_the_node(self, what: str, start: Callable[[Fleet], None]) -> None:
+        (fleet,) = [fleet for fleet in self.stage.fleets.values() if fleet.nodes]
+        old = self.nodes()
+        start(fleet)
+        self.watch(what, lambda: self.has_nodes(1) and not old & self.nodes())
+
+    def play(self) -> None:
+        self.follow_traffic()
+        self.run_batch_work()
+        self.replace_the_node(
+            "AWS warns that it will take the last instance back.",
+            lambda fleet: self.queue.warn_of_spot(fleet.instance_of(fleet.nodes[0])),
         )
+        self.replace_the_node("The group gets a new launch template.", lambda fleet: fleet.group.publish_template())
+        terminated = sum(len(fleet.group.terminated) for fleet in self.stage.fleets.values())
+        killed = sum(len(fleet.killed_busy) for fleet in self.stage.fleets.values())
+        print(f"\n{terminated} instances were terminated, {killed} of them with a task running.")
         if killed:
             sys.exit(1)
 

@@ -14,7 +14,7 @@ use tidewright_sdk::{
 
 use crate::{
     agent::status::{RoleName, Status},
-    control::explanation::Explanation,
+    control::explanation::{Explanation, Retiring},
     history::Run,
 };
 
@@ -108,7 +108,7 @@ pub fn sentences(explanation: &Explanation) -> Vec<String> {
     sentences
 }
 
-pub fn retirement_detail(retirement: &Retirement, now: Timestamp) -> String {
+pub fn retirement_detail(Retiring { retirement, cause }: &Retiring, now: Timestamp) -> String {
     let Retirement { waiting_for, since, deadline, .. } = retirement;
     let more = waiting_for
         .len()
@@ -117,6 +117,7 @@ pub fn retirement_detail(retirement: &Retirement, now: Timestamp) -> String {
         .map(|more| format!(" and {more} more"))
         .unwrap_or_default();
     let parts = [
+        Some(cause.to_string()),
         since.map(|since| format!("began {}", ago(since, now))),
         deadline
             .filter(|deadline| *deadline > now)
@@ -188,12 +189,15 @@ pub fn explanation(explanation: &Explanation, now: Timestamp) -> Vec<String> {
 
     let mut rows: Vec<_> = retirements
         .iter()
-        .map(|it| vec![it.state.clone(), it.node.clone(), it.instance.clone(), retirement_detail(it, now)])
+        .map(|it| {
+            let Retirement { state, node, instance, .. } = it.retirement.clone();
+            vec![state, node, instance, retirement_detail(it, now)]
+        })
         .collect();
     for state in ["serving", "starting", "leaving", "left_out"] {
         let members: Vec<_> = nodes
             .iter()
-            .filter(|node| node.state == state && !retirements.iter().any(|it| it.instance == node.instance))
+            .filter(|node| node.state == state && !retirements.iter().any(|it| it.retirement.instance == node.instance))
             .collect();
         rows.extend(
             members

@@ -1,11 +1,11 @@
-//! Posts actions, failures and recoveries to a URL. A slow receiver loses messages, and never delays scaling.
+//! Posts actions, retirements, failures and recoveries to a URL. A slow receiver loses messages, and never delays scaling.
 
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tidewright_decision::{Decision, Outcome};
+use tidewright_decision::{Decision, Outcome, PolicyKind, Reason};
 use tidewright_http::{Credentials, Http, Method, Options, Url};
-use tidewright_sdk::{Error, Result};
+use tidewright_sdk::{Error, Result, target::Cause};
 use tokio::sync::{mpsc, watch};
 
 use crate::{config, policy::Spec};
@@ -27,20 +27,40 @@ impl Webhook {
     }
 
     pub fn tell(&self, spec: &Spec, previous: Option<&Decision>, decision: &Decision) {
-        let (Some(sender), Some(event)) = (&*self.0.borrow(), event(previous, decision)) else { return };
+        let Some(sender) = &*self.0.borrow() else { return };
         let policy = &spec.policy;
-        // Chat services show `text`, and read these three characters as markup.
-        let text = decision.summary(&policy.name).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-        let message = json!({
-            "event": event,
-            "policy": policy.name,
-            "id": policy.id,
-            "target": spec.target,
-            "text": text,
-            "decision": decision,
-        });
-        if sender.try_send(message).is_err() {
-            tracing::warn!("the webhook is {QUEUE} messages behind, so one about {} is dropped", policy.name);
+        let send = |event: &str, text: String, cause: Option<&str>, instances: &[String]| {
+            let mut message = json!({
+                "event": event,
+                "policy": policy.name,
+                "id": policy.id,
+                "target": spec.target,
+                // Chat services show `text`, and read these three characters as markup.
+                "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
+                "decision": decision,
+            });
+            if let Some(cause) = cause {
+                message["cause"] = cause.into();
+            }
+            if !instances.is_empty() {
+                message["instances"] = instances.into();
+            }
+            if sender.try_send(message).is_err() {
+                tracing::warn!("the webhook is {QUEUE} messages behind, so one about {} is dropped", policy.name);
+            }
+        };
+        let surplus = Cause::Surplus.to_string();
+        if let Some(event) = event(previous, decision) {
+            let retires = decision.outcome == Outcome::ScaleIn && policy.kind == PolicyKind::Cluster;
+            send(event, decision.summary(&policy.name), retires.then_some(&surplus), &[]);
+        }
+        // The action has told of the surplus.
+        for reason in decision.reasons.iter() {
+            if let Reason::Retiring { cause, instances } = reason
+                && *cause != surplus
+            {
+                send("retirement", format!("{}: {reason}", policy.name), Some(cause), instances);
+            }
         }
     }
 }

@@ -16,13 +16,14 @@ from typing import Any
 
 from rig import ghosts
 from rig.aws import UPDATE, Group
+from rig.notices import Queue
 from rig.procs import until
 from rig.stage import Shared, Stage
 from rig.tidewright import Agent, block, check, follows, plugin
 
 Figures = dict[str, Any]
 SHARES = [check(f"percentage-allocated_{name}", "target-value", {"target": 70}) for name in ("cpu", "memory")]
-DEFAULT_CASES = "small pool:1000 pool:5000 jobs:1000 policies:10000 groups:50 wake:1000 failover"
+DEFAULT_CASES = "small pool:1000 pool:5000 jobs:1000 policies:10000 groups:50 wake:1000 notice:1000 failover"
 
 
 def pids(agent: Agent) -> list[int]:
@@ -199,6 +200,24 @@ def wake(stage: Stage, nodes: int) -> Figures:
     return {"median_s": round(statistics.median(times), 2), "p95_s": round(sorted(times)[37], 2)}
 
 
+def notice(stage: Stage, nodes: int) -> Figures:
+    """From putting a spot warning on the queue, to the call that orders its replacement. The drain comes before that."""
+    busy_pool(stage, nodes)
+    stage.pool_policy(*SHARES, low=nodes, high=nodes + 100, evaluation_interval="10s")
+    stage.group.launches_hang = True
+    queue = Queue(stage.shared.moto)
+    stage.agent(aws_sqs_queue_url=queue.url).says('"outcome": "hold"')
+    times = []
+    for n, instance in enumerate(stage.group.extra[:40], 1):
+        start = time.time()
+        queue.warn_of_spot(instance)
+        called, asked = until(lambda: stage.group.writes, "call", 30, 0.02).pop()
+        assert asked["Action"] == UPDATE and len(stage.nomad.cordoned()) == n
+        times.append(called - start)
+        time.sleep(1)
+    return {"median_s": round(statistics.median(times), 2), "p95_s": round(sorted(times)[37], 2)}
+
+
 def has_decided(agent: Agent) -> bool:
     return any(policy["outcome"] for policy in agent.api("status")["policies"])
 
@@ -244,7 +263,7 @@ def churn(stage: Stage, minutes: int) -> Figures:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    cases = {case.__name__: case for case in (small, pool, jobs, policies, groups, wake, failover, churn)}
+    cases = {case.__name__: case for case in (small, pool, jobs, policies, groups, wake, notice, failover, churn)}
     with Shared() as shared:
         for case in sys.argv[1:] or DEFAULT_CASES.split():
             name, _, size = case.partition(":")

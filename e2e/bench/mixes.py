@@ -1,4 +1,4 @@
-"""The plan's price against an exact solver's, and how often a real Nomad places all the work on what was ordered."""
+"""The plan's price and a settled pool's against an exact solver's, and how a real Nomad fills what was ordered."""
 
 import json
 import random
@@ -15,8 +15,8 @@ from rig.stage import Shared, Stage
 from rig.tidewright import BINARY
 
 CASES = 200
-CASES_ON_NOMAD = 60
-SECONDS_FOR_A_PROOF = 10.0
+FEWER_CASES = 60
+SECONDS_FOR_A_PROOF = 3.0
 
 
 class Group(NamedTuple):
@@ -55,8 +55,7 @@ def make_case(seed: int) -> Case:
     return Case(groups, work)
 
 
-def plan(cases: list[Case]) -> list[list[int]]:
-    """For each case, the nodes of each group."""
+def ask(example: str, cases: list[Case]) -> list[Any]:
     asked = [
         {
             "groups": [group._asdict() for group in case.groups],
@@ -65,10 +64,15 @@ def plan(cases: list[Case]) -> list[list[int]]:
         for case in cases
     ]
     done = subprocess.run(
-        [BINARY.parent / "examples/mixes"], input=json.dumps(asked), capture_output=True, text=True, check=True
+        [BINARY.parent / "examples" / example], input=json.dumps(asked), capture_output=True, text=True, check=True
     )
-    orders: list[list[int]] = json.loads(done.stdout)
-    return orders
+    answers: list[Any] = json.loads(done.stdout)
+    return answers
+
+
+def plan(cases: list[Case]) -> list[list[int]]:
+    """For each case, the nodes of each group."""
+    return ask("mixes", cases)
 
 
 def fillings(cpu: int, memory: int, work: list[Work]) -> Iterator[list[int]]:
@@ -134,18 +138,30 @@ def price_of(case: Case, order: list[int]) -> float:
     return sum(count * group.price for count, group in zip(order, case.groups, strict=True))
 
 
-def prices(cases: list[Case]) -> dict[str, Any]:
-    optima = [solve(case) for case in cases]
+def excess(paid: list[float], optima: list[Optimum]) -> dict[str, float]:
+    percents = [100 * (price / optimum.price - 1) for price, optimum in zip(paid, optima, strict=True)]
+    return {"mean_percent": round(statistics.mean(percents), 2), "worst_percent": round(max(percents), 2)}
 
-    def excess(paid: list[float]) -> dict[str, float]:
-        percents = [100 * (price / optimum.price - 1) for price, optimum in zip(paid, optima, strict=True)]
-        return {"mean_percent": round(statistics.mean(percents), 2), "worst_percent": round(max(percents), 2)}
 
+def prices(cases: list[Case], optima: list[Optimum]) -> dict[str, Any]:
+    planned = [price_of(case, order) for case, order in zip(cases, plan(cases), strict=True)]
+    first_fit = [min(first_fit_price(group, case.work) for group in case.groups) for case in cases]
+    proven = sum(optimum.is_proven for optimum in optima)
+    return {"case": "prices", "proven": proven, "plan": excess(planned, optima), "first_fit": excess(first_fit, optima)}
+
+
+def settling(cases: list[Case], optima: list[Optimum]) -> dict[str, Any]:
+    pools = ask("settling", cases)
+    moves = [count for pool in pools for count in pool["moves"]]
     return {
-        "case": "prices",
-        "proven": sum(optimum.is_proven for optimum in optima),
-        "plan": excess([price_of(case, order) for case, order in zip(cases, plan(cases), strict=True)]),
-        "first_fit": excess([min(first_fit_price(group, case.work) for group in case.groups) for case in cases]),
+        "case": "settling",
+        "before": excess([pool["price_before"] for pool in pools], optima),
+        "after": excess([pool["price"] for pool in pools], optima),
+        "allocations": sum(work.allocations for case in cases for work in case.work),
+        "moved_more_than_twice": sum(count > 2 for count in moves),
+        "most_moves": max(moves),
+        "stranded": sum(pool["stranded"] for pool in pools),
+        "at_rest_for_a_day": sum(pool["is_at_rest"] for pool in pools),
     }
 
 
@@ -188,6 +204,8 @@ def rounds_on_nomad(stage: Stage, cases: list[Case]) -> dict[str, Any]:
 
 if __name__ == "__main__":
     all_cases = [make_case(seed) for seed in range(CASES)]
-    print(json.dumps(prices(all_cases)), flush=True)
+    all_optima = [solve(case) for case in all_cases]
+    print(json.dumps(prices(all_cases, all_optima)), flush=True)
+    print(json.dumps(settling(all_cases[:FEWER_CASES], all_optima[:FEWER_CASES])), flush=True)
     with Shared() as shared, Stage(shared) as stage:
-        print(json.dumps(rounds_on_nomad(stage, all_cases[:CASES_ON_NOMAD])))
+        print(json.dumps(rounds_on_nomad(stage, all_cases[:FEWER_CASES])))

@@ -9,10 +9,10 @@ from .stage import Stage
 from .tidewright import BINARY, block, plugin
 
 
-def run_as_job(stage: Stage, policies: str, node: str, **more: str) -> str:
+def run_as_job(stage: Stage, policies: str, node: str, queue: str = "", **more: str) -> str:
     """Returns the agent's URL once it is healthy. `more` sets the job's other variables."""
     config = plugin("apm", "prometheus", address=stage.to_prometheus.url) + block(
-        'target "aws-asg"', driver="aws-asg", config={"aws_region": REGION}
+        'target "aws-asg"', driver="aws-asg", config={"aws_region": REGION, "aws_sqs_queue_url": queue}
     )
     variables = {"command": str(BINARY), "driver": "raw_exec", "config": config, "policies": policies, **more}
     command = [

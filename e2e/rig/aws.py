@@ -12,6 +12,7 @@ import urllib.parse
 import urllib.request
 import uuid
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,7 @@ class Moto:
         self.process.await_ready(lambda: call(f"{self.url}/moto-api/"))
         session, direct = boto3.Session("rig", "rig", region_name=REGION), Config(proxies={})
         self.scaling = session.client("autoscaling", endpoint_url=self.url, config=direct)
+        self.sqs = session.client("sqs", endpoint_url=self.url, config=direct)
         self.ec2 = session.client("ec2", endpoint_url=self.url, config=direct)
 
     def close(self) -> None:
@@ -100,6 +102,10 @@ class Group:
         self.beyond: dict[str, str] = {}
         # XML to add to the group's description.
         self.settings = ""
+        # The instances that the termination hook holds, once there is one, and those of older template versions.
+        self.hook = ""
+        self.waiting: set[str] = set()
+        self.versions: dict[str, int] = {}
         self.terminated: dict[str, float] = {}
         self.writes: list[tuple[float, dict[str, str]]] = []
         self._activities: list[tuple[str, float, float, str]] = []
@@ -121,7 +127,21 @@ class Group:
         """A new default version."""
         made = self.moto.ec2.create_launch_template_version(**self.template, LaunchTemplateData=_machine(machine_type))
         version = made["LaunchTemplateVersion"]["VersionNumber"]
-        self.moto.ec2.modify_launch_template(**self.template, DefaultVersion=str(version))
+        with self._lock:
+            self.versions = dict.fromkeys(self.machines(), version - 1) | self.versions
+            self.moto.ec2.modify_launch_template(**self.template, DefaultVersion=str(version))
+
+    def add_hook(self, name: str) -> None:
+        self.hook = name
+        self.change(
+            "put_lifecycle_hook", LifecycleHookName=name, LifecycleTransition="autoscaling:EC2_INSTANCE_TERMINATING"
+        )
+
+    def replace_by_aws(self, instance: str) -> None:
+        """As at the end of a maximum lifetime: the hook holds the instance, and another is launched."""
+        with self._lock:
+            self.waiting.add(instance)
+            self.change("set_desired_capacity", DesiredCapacity=self.describe()["DesiredCapacity"] + 1)
 
     def serve_too(self, *others: "Group") -> None:
         """Makes this group's front answer for others as well, as one region would."""
@@ -136,7 +156,12 @@ class Group:
 
     @property
     def desired(self) -> int:
-        return int(self.describe()["DesiredCapacity"]) + self.unfilled + len(self.extra)
+        return int(self.describe()["DesiredCapacity"]) + self._offset
+
+    @property
+    def _offset(self) -> int:
+        """From moto's desired capacity to the one that AWS would show."""
+        return self.unfilled + len(self.extra) - len(self.waiting)
 
     def machines(self) -> set[str]:
         """The instances that are powered on."""
@@ -172,6 +197,11 @@ class Group:
             except urllib.error.HTTPError as error:
                 return error.code, error.read().decode()
 
+        # These may wait for seconds, and concern no group.
+        if asked["Action"] in ("ReceiveMessage", "DeleteMessage"):
+            with suppress(ConnectionError):
+                return self.fault(asked, forward) or forward()
+            return refusal("ServiceUnavailable", status=503)
         named = (group for group in self._served if group._is_named_in(asked))
         return next(named, self)._carry_out(asked, forward)
 
@@ -210,7 +240,13 @@ class Group:
                 member = _xml({"member": _xml({"InstanceId": name, "LifecycleState": state, **facts})})
                 instances.append(ElementTree.fromstring(member))
         for desired in described.iterfind("DesiredCapacity"):
-            desired.text = str(int(desired.text or 0) + self.unfilled + len(self.extra))
+            desired.text = str(int(desired.text or 0) + self._offset)
+        for listed in described.iterfind("Instances/member"):
+            instance = listed.findtext("InstanceId", "")
+            for state_of_it in listed.iterfind("LifecycleState") if instance in self.waiting else ():
+                state_of_it.text = "Terminating:Wait"
+            for version in listed.iterfind("LaunchTemplate/Version") if instance in self.versions else ():
+                version.text = str(self.versions[instance])
         described.extend(ElementTree.fromstring(_xml({"settings": self.settings})))
 
     def _get_products(self, asked: dict[str, str], _: object) -> Reply:
@@ -254,12 +290,15 @@ class Group:
             return refusal(
                 "ValidationError", f"Desired capacity:{desired} must be between the specified min size and max size"
             )
-        launched = group["DesiredCapacity"] + len(self.extra)
+        launched = group["DesiredCapacity"] + len(self.extra) - len(self.waiting)
         if desired > launched:
             self._activities.append(("Launching a new EC2 instance", time.time(), time.time(), self.launch_failure))
         if not (self.launch_failure or self.launches_hang) or desired < launched:
             self.unfilled = 0
-            return forward()
+            if not self.waiting:
+                return forward()
+            self.change("set_desired_capacity", DesiredCapacity=desired + len(self.waiting))
+            return _result(asked["Action"], {})
         self.unfilled = desired - launched
         return _result(asked["Action"], {})
 
@@ -271,7 +310,27 @@ class Group:
             return refusal(
                 "ValidationError", "Terminating instance without replacement will violate group's min size constraint"
             )
+        if self.hook and asked["ShouldDecrementDesiredCapacity"] == "true":
+            self.waiting.add(instance)
+            return _result(asked["Action"], {})
         self.on_terminate(instance)
         self.terminated[instance] = time.time() + self.termination_takes
         self._activities.append((f"Terminating EC2 instance: {instance}", time.time(), self.terminated[instance], ""))
         return forward()
+
+    def _record_lifecycle_action_heartbeat(self, asked: dict[str, str], _: object) -> Reply:
+        if asked["LifecycleHookName"] != self.hook or asked["InstanceId"] not in self.waiting:
+            return refusal("ValidationError", "No active Lifecycle Action found with that instance ID")
+        return _result(asked["Action"], {})
+
+    def _complete_lifecycle_action(self, asked: dict[str, str], _: object) -> Reply:
+        reply = self._record_lifecycle_action_heartbeat(asked, None)
+        if reply[0] == 200:
+            instance = asked["InstanceId"]
+            self.on_terminate(instance)
+            self.moto.scaling.terminate_instance_in_auto_scaling_group(
+                InstanceId=instance, ShouldDecrementDesiredCapacity=True
+            )
+            self.waiting.remove(instance)
+            self.terminated[instance] = time.time()
+        return reply

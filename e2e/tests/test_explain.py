@@ -119,11 +119,17 @@ def test_routes_match_the_openapi_file_and_new_ones_need_the_token(stage):
     for path, methods in spec["paths"].items():
         for method, operation in methods.items():
             body = {"all": True} if "requestBody" in operation else None
+            if path == "/v1/retire":
+                body = {"node": "none"}
             if operation.get("security") == []:
                 call(agent.url + path, body, method.upper())
                 continue
             with pytest.raises(urllib.error.HTTPError, match="401"):
                 call(agent.url + path, body, method.upper(), {"Authorization": "Bearer page-toke"})
+            if path == "/v1/retire":
+                with pytest.raises(urllib.error.HTTPError, match="404"):
+                    agent.api("retire", body)
+                continue
             reply = agent.api(
                 path.removeprefix("/v1/"),
                 body,

@@ -38,8 +38,17 @@ def test_the_example_job_scales_by_its_identity_and_spares_its_own_node(stage):
 def test_the_demo_grows_drains_and_shrinks_a_pool(stage, capsys):
     Demo(stage).play()
     shown = capsys.readouterr().out
-    assert "1 -> 3" in shown and "3 -> 1" in shown and "giant" in shown
-    assert len(stage.group.terminated) >= 5 and not stage.fleet.killed_busy
+    story = [
+        "1 -> 3",
+        "3 -> 1",
+        "giant",
+        "no Spot capacity",
+        "its last order: 1 on-demand",
+        ": interrupted.",
+        ": outdated.",
+    ]
+    assert all(words in shown for words in story), shown
+    assert all(fleet.group.terminated for fleet in stage.fleets.values())
 
 
 def test_the_example_files_validate():

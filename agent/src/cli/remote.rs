@@ -15,7 +15,7 @@ use crate::{
     console::{Output, time},
     control::explanation::Explanation,
     history::Run,
-    http::api::{Asked, Held, Hold},
+    http::api::{Asked, Held, Hold, Retire, Retired},
     text,
 };
 
@@ -84,6 +84,13 @@ pub enum Command {
     },
     /// End a pause
     Resume(Scope),
+    /// Replace a node, then drain and terminate it
+    Retire {
+        #[command(flatten)]
+        agent: Agent,
+        /// The node's ID or name, or its instance's ID
+        node: String,
+    },
 }
 
 fn connect(address: &str) -> Result<Http> {
@@ -144,6 +151,11 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
             output.show(&runs, || text::history(&runs))
         }
         Command::Pause { scope, length } => hold("pause", scope, length, output).await,
+        Command::Retire { agent, node } => {
+            let retired: Retired = agent.ask(Method::POST, "retire", |request| request.json(&Retire { node })).await?;
+            let rehearsal = if retired.dry_run { " The policy is a dry run, so nothing is done." } else { "" };
+            output.show(&retired, || vec![one_line(&format!("{}: {}.{rehearsal}", retired.policy, retired.plan))])
+        }
         Command::Resume(scope) => hold("resume", scope, None, output).await,
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tidewright_decision::Decision;
 use tidewright_sdk::{
     Point,
-    target::{GroupReport, Member, Retirement},
+    target::{Cause, GroupReport, Member, Retirement},
 };
 use utoipa::ToSchema;
 
@@ -30,11 +30,19 @@ pub struct Explanation {
     pub since: Option<Timestamp>,
     /// One for each check, or none at all.
     pub turning_points: Vec<TurningPoints>,
-    pub retirements: Vec<Retirement>,
+    pub retirements: Vec<Retiring>,
     pub nodes: Vec<Member>,
     /// In the order of preference.
     #[serde(default)]
     pub groups: Vec<GroupReport>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Retiring {
+    #[serde(flatten)]
+    pub retirement: Retirement,
+    #[serde(default)]
+    pub cause: Cause,
 }
 
 impl Explanation {
@@ -80,7 +88,13 @@ impl Explanation {
         };
         match tokio::time::timeout(Duration::from_secs(3), read).await {
             Ok(Some((status, groups))) => {
-                Self { retirements: status.retirements, nodes: status.members, groups, ..self }
+                let causes = status.news().causes;
+                let with_its_cause = |retirement: Retirement| Retiring {
+                    cause: causes.get(&retirement.instance).copied().unwrap_or_default(),
+                    retirement,
+                };
+                let retirements = status.retirements.into_iter().map(with_its_cause).collect();
+                Self { retirements, nodes: status.members, groups, ..self }
             }
             _ => self,
         }

@@ -13,9 +13,11 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::{
     evaluation::{Evaluation, PolicyState},
+    intent::intent,
     pauses::PauseChange,
 };
 use crate::{
+    host::PermitTerms,
     policy::Spec,
     saved::{Cooling, Saved},
     syntax::suggest,
@@ -287,10 +289,16 @@ impl Ledger {
         }
     }
 
-    /// Whether the policy is paused or off schedule. None if it has been stopped, and so gets no permit.
-    pub fn is_held(&self, serial: Serial, now: Timestamp) -> Option<bool> {
-        let policy = &self.live(serial)?.spec.policy;
-        Some(!policy.is_on_schedule(now) || self.saved.pauses.iter().any(|pause| pause.holds(&policy.name, now)))
+    /// None if the policy has been stopped, and so gets no permit.
+    pub fn permit_terms(&self, serial: Serial, now: Timestamp) -> Option<PermitTerms> {
+        let Post { spec, latest, .. } = self.live(serial)?;
+        let policy = &spec.policy;
+        let is_paused = self.saved.pauses.iter().any(|pause| pause.holds(&policy.name, now));
+        let bounds = spec.shared_bounds(self.targets.get(&spec.target)?.policies.iter().map(AsRef::as_ref), now);
+        Some(PermitTerms {
+            finish_only: is_paused || !policy.is_on_schedule(now),
+            intent: Some(intent(policy, bounds, latest.as_ref().map(|latest| &*latest.decision))),
+        })
     }
 
     pub fn set_due(&mut self, serial: Serial, due: Option<Instant>) {

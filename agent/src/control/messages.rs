@@ -14,7 +14,7 @@ use super::{
     ledger::{Acted, Acting, Assignment, Serial, Surroundings},
     pauses::PauseChange,
 };
-use crate::{config::Workers, policy::Spec, saved::Saved};
+use crate::{config::Workers, host::PermitTerms, policy::Spec, saved::Saved};
 
 type Reply<T> = oneshot::Sender<T>;
 
@@ -26,7 +26,7 @@ pub enum Message {
     BeginAction { serial: Serial, direction: Direction, reply: Reply<Option<Acting>> },
     ClearAction { serial: Serial, spec: Arc<Spec>, direction: Direction, reply: Reply<Result<u32, &'static str>> },
     EndAction { serial: Serial, acted: Option<Acted> },
-    IsHeld { serial: Serial, reply: Reply<Option<bool>> },
+    PermitTerms { serial: Serial, reply: Reply<Option<PermitTerms>> },
     SetDue { serial: Serial, due: Option<Instant> },
     Show { serial: Serial, evaluation: Arc<Evaluation>, is_finished: bool },
     Policies { reply: Reply<Overview> },

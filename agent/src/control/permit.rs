@@ -9,7 +9,7 @@ use tidewright_decision::{Policy, duration::between};
 use tokio::time::sleep;
 
 use super::{ledger::Serial, messages::Message, term::Term};
-use crate::plugin::PluginKind;
+use crate::{host::PermitTerms, plugin::PluginKind};
 
 const RENEWAL: Duration = Duration::from_secs(2);
 const SHORTEST_RENEWAL: Duration = Duration::from_millis(100);
@@ -24,10 +24,10 @@ pub async fn keep_renewing(term: &Term, serial: Serial, policy: &Policy) {
     loop {
         let mut wait = RENEWAL;
         if let Ok(target) = services.host.process(PluginKind::Target, &policy.target.label).await
-            && let Some(is_held) = term.control.ask(|reply| Message::IsHeld { serial, reply }).await.flatten()
+            && let Some(terms) = term.control.ask(|reply| Message::PermitTerms { serial, reply }).await.flatten()
             && let Some(until) = term.authority.permit_until(services.now())
         {
-            if target.permit(policy, until, is_held).await == Ok(false) {
+            if target.permit(policy, until, terms).await == Ok(false) {
                 return;
             }
             wait = (between(services.now(), until) / 3).clamp(SHORTEST_RENEWAL, RENEWAL);
@@ -39,6 +39,6 @@ pub async fn keep_renewing(term: &Term, serial: Serial, policy: &Policy) {
 pub async fn revoke(term: &Term, policy: &Policy) {
     if let Ok(target) = term.services.host.process(PluginKind::Target, &policy.target.label).await {
         // If this fails, the permit runs out by itself.
-        let _ = target.permit(policy, Timestamp::UNIX_EPOCH, true).await;
+        let _ = target.permit(policy, Timestamp::UNIX_EPOCH, PermitTerms { finish_only: true, intent: None }).await;
     }
 }

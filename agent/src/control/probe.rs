@@ -82,7 +82,7 @@ async fn edge<F: Future<Output = Option<u32>>>(
             break;
         }
         same = next;
-        step = step * 1.4;
+        step *= 1.4;
     }
     let mut other = other?;
     for _ in 0..24 {

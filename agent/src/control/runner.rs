@@ -16,6 +16,7 @@ use super::{
     evaluation::Evaluation,
     ledger::{Assignment, Bells, Serial, Start},
     messages::Message,
+    news,
     observe::Observer,
     permit,
     queue::Ticket,
@@ -40,6 +41,8 @@ pub struct Runner {
     due: Instant,
     last_start: Option<Instant>,
     previous: Option<Arc<Decision>>,
+    /// The start of the last retirement that has been reported.
+    reported_until: Timestamp,
 }
 
 impl Runner {
@@ -47,6 +50,7 @@ impl Runner {
         let mut memory = PolicyMemory::default();
         memory.cooldowns = cooldowns;
         Self {
+            reported_until: term.services.now(),
             term,
             serial,
             bells,
@@ -191,6 +195,7 @@ impl Runner {
             pauses: &around.pauses,
         };
         let mut decision = decide(&situation, &mut self.memory);
+        news::report(status.news(), &mut self.reported_until, &mut decision, policy, &services.telemetry);
         status.warnings.into_iter().for_each(|text| decision.reasons.add(Reason::Warning { text }));
         Some((decision, points))
     }

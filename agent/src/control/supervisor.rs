@@ -157,7 +157,7 @@ impl Supervisor {
                 self.unsaved.send_if_modified(|()| acted.is_some());
                 ledger.end_action(serial, acted);
             }
-            Message::IsHeld { serial, reply } => send(reply, ledger.is_held(serial, now)),
+            Message::PermitTerms { serial, reply } => send(reply, ledger.permit_terms(serial, now)),
             Message::SetDue { serial, due } => ledger.set_due(serial, due),
             Message::Show { serial, evaluation, is_finished } => ledger.show(serial, evaluation, is_finished),
             Message::Policies { reply } => {

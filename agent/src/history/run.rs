@@ -55,7 +55,7 @@ impl Run {
                 decision.checks.iter().map(|check| check.value.map(|value| value as f32)).collect(),
             ));
         }
-        self.evaluations = self.evaluations + 1;
+        self.evaluations += 1;
         self.decision = decision.clone();
     }
 }

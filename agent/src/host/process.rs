@@ -9,7 +9,7 @@ use tidewright_sdk::{
     Advice, Feed, Keys, Point, Result,
     apm::{Range, Series},
     strategy::Proposal,
-    target::{Action, GroupReport, Reach, Scaled, Status},
+    target::{Action, GroupReport, Intent, Reach, Scaled, Status},
 };
 use tonic::async_trait;
 
@@ -31,6 +31,13 @@ pub struct Query<'a> {
     pub reach: &'a Reach,
     /// One point in so long is enough. Zero asks for all.
     pub spacing: Duration,
+}
+
+#[derive(Clone, Copy)]
+pub struct PermitTerms {
+    /// The policy is paused or off schedule.
+    pub finish_only: bool,
+    pub intent: Option<Intent>,
 }
 
 pub type Wakes = BoxStream<'static, Result<()>>;
@@ -89,7 +96,7 @@ pub trait Target {
     async fn scale(&self, policy: &Policy, action: Action) -> Result<Scaled>;
 
     /// Returns false if the plugin has no use for permits.
-    async fn permit(&self, policy: &Policy, until: Timestamp, finish_only: bool) -> Result<bool>;
+    async fn permit(&self, policy: &Policy, until: Timestamp, terms: PermitTerms) -> Result<bool>;
 
     /// Whether it works inside `Scale`, and does not check the count. Each process shows that anew, in its first status.
     fn is_plain(&self) -> Option<bool>;
@@ -102,4 +109,7 @@ pub trait Target {
     async fn watch_pool(&self, query: &str) -> Result<Option<Wakes>>;
 
     async fn groups(&self, policy: &Policy) -> Result<Vec<GroupReport>>;
+
+    /// What will be done. None if the node is not the policy's.
+    async fn retire(&self, policy: &Policy, node: &str) -> Result<Option<String>>;
 }

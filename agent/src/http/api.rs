@@ -10,7 +10,7 @@ use axum::{
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tidewright_decision::{Direction, Pause, duration};
+use tidewright_decision::{Direction, Pause, PolicyKind, duration};
 use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
 
@@ -19,6 +19,7 @@ use crate::{
     agent::{Agent, Role, status::Status},
     control::{Control, PauseChange, PolicyState, explanation::Explanation},
     history::Run,
+    plugin::PluginKind,
 };
 
 const MOST_RUNS: usize = 10_000;
@@ -205,4 +206,52 @@ async fn change(agent: &Agent, hold: Hold, is_pausing: bool) -> Answer<Held> {
         }
     };
     Ok(Json(Held { pauses, warnings: warning.into_iter().collect() }))
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Retire {
+    /// A node's ID, its first eight or more characters, its name, or its instance's ID.
+    pub node: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Retired {
+    pub policy: String,
+    /// What will be done.
+    pub plan: String,
+    /// The policy is a dry run, so it will not be.
+    pub dry_run: bool,
+}
+
+/// Replace a node, then drain and terminate it
+#[utoipa::path(post, path = "/v1/retire", request_body = Retire, responses(
+    (status = 200, description = "OK", body = Retired),
+    (status = 409, description = "The node cannot go, or a pool cannot be read.", body = Refusal),
+))]
+pub async fn retire(State(agent): Shared, asked: Result<Json<Retire>, JsonRejection>) -> Answer<Retired> {
+    let Retire { node } = asked.map_err(bad_request)?.0;
+    let mut policies = agent.overview().await.ok_or_else(|| not_leading(&agent))?.policies;
+    policies.retain(|state| state.spec.policy.kind == PolicyKind::Cluster);
+    policies.sort_by_key(|state| state.spec.policy.dry_run);
+    let mut refusal = None;
+    for PolicyState { spec, .. } in policies {
+        let policy = &spec.policy;
+        let asked = async {
+            agent.services.host.process(PluginKind::Target, &policy.target.label).await?.retire(policy, &node).await
+        };
+        match asked.await {
+            Ok(None) => {}
+            // A dry run's "would" must not hide a real policy's refusal.
+            Ok(Some(_)) if policy.dry_run && refusal.is_some() => break,
+            Ok(Some(plan)) => {
+                tracing::info!("{}: asked to retire a node: {plan}", policy.name);
+                return Ok(Json(Retired { policy: policy.name.clone(), plan, dry_run: policy.dry_run }));
+            }
+            Err(error) => {
+                refusal = refusal.or(Some(Refusal::new(StatusCode::CONFLICT, format!("{}: {error}", policy.name))))
+            }
+        }
+    }
+    Err(refusal.unwrap_or_else(|| not_found(format!("no policy's group has the node or instance {node:?}"))))
 }

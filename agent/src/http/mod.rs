@@ -31,6 +31,7 @@ pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
         .route("/v1/history", get(api::history))
         .route("/v1/pause", post(api::pause))
         .route("/v1/resume", post(api::resume))
+        .route("/v1/retire", post(api::retire))
         .route("/v1/openapi.json", get(api::openapi))
         .route("/", get(page::overview))
         .route("/policy", get(page::policy))

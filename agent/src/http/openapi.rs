@@ -25,6 +25,7 @@ use super::{api, inherited};
         api::history,
         api::pause,
         api::resume,
+        api::retire,
         api::openapi,
     )
 )]

@@ -11,12 +11,12 @@ use jiff::Timestamp;
 use maud::{DOCTYPE, Markup, html};
 use serde::Deserialize;
 use tidewright_decision::{Change, Decision, Outcome, duration, number::metric};
-use tidewright_sdk::target::{GroupReport, Retirement};
+use tidewright_sdk::target::GroupReport;
 
 use super::{Shared, api};
 use crate::{
     chart::{Chart, Line, Mark},
-    control::explanation::Explanation,
+    control::explanation::{Explanation, Retiring},
     history::Run,
     text,
 };
@@ -124,7 +124,7 @@ pub async fn policy(State(agent): Shared, Query(view): Query<View>) -> Response 
             h2 { "Nodes" }
             table { tbody {
                 @for retirement in retirements.iter().take(MOST_ROWS) { (retiring(retirement, now)) }
-                @for node in nodes.iter().filter(|node| !retirements.iter().any(|retirement| retirement.instance == node.instance)).take(MOST_ROWS) {
+                @for node in nodes.iter().filter(|node| !retirements.iter().any(|it| it.retirement.instance == node.instance)).take(MOST_ROWS) {
                     tr { (machine(&node.node, &node.instance)) td { span class={ "badge " (node.state) } { (node.state.replace('_', " ")) } } td { (node.why) } }
                 }
             } }
@@ -174,7 +174,8 @@ fn machine(node: &str, instance: &str) -> Markup {
     html! { td.time title=(node) { (node.get(..8).unwrap_or(node)) } td.time.quiet { (instance) } }
 }
 
-fn retiring(retirement: &Retirement, now: Timestamp) -> Markup {
+fn retiring(retiring: &Retiring, now: Timestamp) -> Markup {
+    let retirement = &retiring.retirement;
     let span = |from, to| duration::between(from, to).as_secs();
     html! { tr {
         (machine(&retirement.node, &retirement.instance))
@@ -183,7 +184,7 @@ fn retiring(retirement: &Retirement, now: Timestamp) -> Markup {
             @if let Some((since, deadline)) = retirement.since.zip(retirement.deadline).filter(|_| retirement.state == "draining") {
                 progress value=(span(since, now)) max=(span(since, deadline).max(1)) aria-label="Time until the drain's deadline" {}
             }
-            (text::retirement_detail(retirement, now))
+            (text::retirement_detail(retiring, now))
         }
     } }
 }

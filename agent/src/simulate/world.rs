@@ -60,9 +60,9 @@ impl World {
         let mut serving = capacity.serving;
         for (_, size) in self.draining.iter_mut().rev() {
             let back = missing.min(*size);
-            *size = *size - back;
-            missing = missing - back;
-            serving = serving + back;
+            *size -= back;
+            missing -= back;
+            serving += back;
         }
         self.booting.push_back((after(self.now, boot), missing));
         self.serve(serving);

@@ -146,8 +146,8 @@ impl Telemetry {
                 quantiles: (is_timer && self.settings.prometheus_metrics).then(Box::default),
             })
         });
-        series.count = series.count + 1;
-        series.sum = series.sum + f64::from(value);
+        series.count += 1;
+        series.sum += f64::from(value);
         let interval = current_interval();
         if let Some(quantiles) = &mut series.quantiles {
             quantiles.add(value.into(), i64::from(interval) * INTERVAL);

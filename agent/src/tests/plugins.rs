@@ -22,7 +22,7 @@ use tonic::async_trait;
 
 use crate::{
     clock::Clock,
-    host::{About, Apm, Launcher, Process, Query, Strategy, Target, Wakes, find::Binary},
+    host::{About, Apm, Launcher, PermitTerms, Process, Query, Strategy, Target, Wakes, find::Binary},
     plugin::{Launch, PluginKind},
     shared::Locked,
 };
@@ -230,7 +230,7 @@ impl Target for Fake {
         Ok(if reached == wanted { Scaled::AsAsked } else { Scaled::Partly { reached, why: "one at a time".into() } })
     }
 
-    async fn permit(&self, _: &Policy, until: Timestamp, _: bool) -> Result<bool> {
+    async fn permit(&self, _: &Policy, until: Timestamp, _: PermitTerms) -> Result<bool> {
         self.plugins.world.locked().permit_until = until;
         Ok(true)
     }
@@ -249,6 +249,10 @@ impl Target for Fake {
 
     async fn groups(&self, _: &Policy) -> Result<Vec<GroupReport>> {
         Ok(Vec::new())
+    }
+
+    async fn retire(&self, _: &Policy, _: &str) -> Result<Option<String>> {
+        Ok(None)
     }
 
     async fn watch_pool(&self, _: &str) -> Result<Option<Wakes>> {

@@ -115,8 +115,9 @@ impl Decision {
     /// Whether the two say the same, apart from times and metric values.
     pub fn repeats(&self, other: &Self) -> bool {
         let gist = |d: &Self| (d.outcome, d.count, d.desired, d.serving, d.leaving, d.min, d.max, d.dry_run);
-        // Two actions are two events, however alike.
+        // Two actions or retirements are two events, however alike.
         (self.action().is_none() || self.dry_run)
+            && !self.reasons.codes().any(|code| code == "retiring")
             && gist(self) == gist(other)
             && self.reasons.codes().eq(other.reasons.codes())
             && self.deciding_check == other.deciding_check

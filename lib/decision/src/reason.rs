@@ -145,6 +145,15 @@ pub enum Reason {
     },
     /// A fault of the agent's own ended the evaluation.
     Crashed,
+    /// The target has begun to retire these instances since the last evaluation.
+    Retiring {
+        cause: String,
+        instances: Vec<String>,
+    },
+    /// How the target's replacement of nodes stands.
+    Replacing {
+        progress: String,
+    },
     Warning {
         text: String,
     },
@@ -320,6 +329,8 @@ impl fmt::Display for Reason {
                 write!(f, "The evaluation crashed, and the policy is being restarted; the log has the cause.")
             }
             Self::MovedWithoutData { check, why } => write!(f, "Warning: {check} has no data: {}.", clause(why)),
+            Self::Retiring { cause, instances } => write!(f, "Retiring {}: {cause}.", instances.join(", ")),
+            Self::Replacing { progress } => write!(f, "Replacing nodes: {}.", clause(progress)),
             Self::Recorded { sentence, .. } => f.write_str(sentence),
             Self::Warning { text } => write!(f, "Warning: {}.", clause(text)),
         }

@@ -116,6 +116,16 @@ impl Client {
         Ok(self.call(self.request(Method::PUT, path, query).json(body), path).await?.value)
     }
 
+    /// For the few routes that refuse PUT.
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: Query<'_>,
+        body: &impl Serialize,
+    ) -> Result<T, Error> {
+        Ok(self.call(self.request(Method::POST, path, query).json(body), path).await?.value)
+    }
+
     /// A whole list in one reply. Nomad 1.9 and older compare page tokens as text, so paging can loop for ever.
     pub async fn list<T: DeserializeOwned>(&self, path: &[&str], query: Query<'_>) -> Result<Indexed<Vec<T>>, Error> {
         self.with_a_connection(path, LIST_TIMEOUT, async {

@@ -72,6 +72,8 @@ pub struct Node {
     pub last_drain: Option<LastDrain>,
     /// Oldest first, each with its Raft index. Nomad keeps only ten events of all kinds.
     pub events: Vec<(u64, NodeEvent)>,
+    /// RFC 3339. It is when the node joined, or later if Nomad has dropped that event.
+    pub first_event_at: String,
     pub create_index: u64,
     pub modify_index: u64,
     pub attributes: Attributes,

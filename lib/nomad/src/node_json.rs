@@ -45,6 +45,7 @@ struct RawDrain {
 struct RawEvent {
     message: String,
     subsystem: String,
+    timestamp: String,
     create_index: u64,
 }
 
@@ -74,6 +75,7 @@ impl TryFrom<Box<RawValue>> for Node {
             never_eligible: ineligible && has_all_events && events.is_empty() && raw.last_drain.is_none(),
             ineligible,
             events,
+            first_event_at: raw.events.first().map(|event| event.timestamp.clone()).unwrap_or_default(),
             unjudged,
             id: raw.id,
             name: raw.name,

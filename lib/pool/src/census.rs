@@ -14,7 +14,7 @@ use crate::{
     hints::Hints,
     mark::{Claim, claim},
     member::{Counted, Member, Standing},
-    memory::GroupMemory,
+    memory::{GroupMemory, Surge},
     offer::Present,
     retirement::Retirement,
 };
@@ -29,6 +29,10 @@ pub struct Census {
     pub unfilled: u32,
     /// The same, if the cloud has failed to fill them. They are then not counted.
     pub stalled: u32,
+    /// Of the others, those that were ordered for replacements.
+    pub unfilled_surge: u32,
+    /// The instances that our termination hook may hold.
+    pub waiting: Vec<Waiting>,
     pub blueprint: Blueprint,
     pub hints: Hints,
     /// Empty until `is_looked_up`.
@@ -40,8 +44,15 @@ pub struct Census {
     pub retirements: Vec<Retirement>,
     /// Nodes that still take work, although their instances are terminating, set aside or gone.
     pub doomed: BTreeSet<String>,
-    /// Nodes of the pool that drained themselves as they stopped, which erases any mark, and have no instance in the group.
+    /// Down nodes with no instance in the group, that we saw leave it, or that drained themselves and so lost any mark.
     pub shut_down: Vec<Arc<Node>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Waiting {
+    pub instance: String,
+    /// None unless it is up.
+    pub node: Option<Arc<Node>>,
 }
 
 /// Some of a group's live instances.
@@ -96,6 +107,18 @@ fn remember(instances: &[Instance], nodes: &Nodes, memory: &mut GroupMemory, now
     memory.nodeless_since = instances.iter().filter(is_nodeless).map(since).collect();
 }
 
+/// Marks the new instances that fill it, those that serve first. Returns how many are still to come.
+fn find_the_surge(members: &mut [Member], surge: &Surge) -> u32 {
+    let is_new = |member: &&mut Member| {
+        !surge.known_before.contains(&member.instance.id)
+            && matches!(member.counted(), Counted::Serving | Counted::Starting)
+    };
+    let mut new: Vec<&mut Member> = members.iter_mut().filter(is_new).collect();
+    new.sort_by_key(|member| member.standing != Standing::Serving);
+    new.iter_mut().take(surge.nodes as usize).for_each(|member| member.is_surge = true);
+    surge.nodes.saturating_sub(new.len() as u32)
+}
+
 /// An instance that we terminated may still be listed, with the old desired capacity, so it is taken as listed.
 pub fn unfilled(group: &Group) -> u32 {
     let is_listed_live =
@@ -113,7 +136,9 @@ impl Census {
         memory: &mut GroupMemory,
         now: Timestamp,
     ) -> Self {
-        let group = survey.group.clone();
+        let mut group = survey.group.clone();
+        group.warnings.extend(survey.warnings_without_a_hook.iter().filter(|_| !memory.hooks.is_on()).cloned());
+        group.warnings.extend(survey.warnings_without_notices.iter().filter(|_| !settings.has_notices).cloned());
         let nodes = Nodes::of(cluster, attribute);
         remember(&group.instances, &nodes, memory, now);
         let offer = memory.looked_up.offer_for(&survey.blueprint).cloned();
@@ -134,9 +159,23 @@ impl Census {
             let shared = nodes.on(&instance.id).filter(|node| node.status != NodeStatus::Down).count() > 1;
             let origin = survey.origins.get(&instance.id).cloned().unwrap_or_default();
             let is_outdated = present.outdates(&origin);
-            Member { instance: instance.clone(), node: node.cloned(), standing, shared, origin, is_outdated }
+            Member {
+                instance: instance.clone(),
+                node: node.cloned(),
+                standing,
+                shared,
+                origin,
+                is_outdated,
+                is_surge: false,
+            }
         };
-        let members: Vec<Member> = group.instances.iter().map(member).collect();
+        let mut members: Vec<Member> = group.instances.iter().map(member).collect();
+        let stalled = if memory.launches.failure.is_some() { unfilled(&group) } else { 0 };
+        let surge_to_come = memory.surge.as_ref().map_or(0, |surge| find_the_surge(&mut members, surge));
+        let waiting = survey.waiting.iter().filter(|_| settings.hook.is_some()).map(|instance| Waiting {
+            instance: instance.clone(),
+            node: nodes.current_on(instance).filter(|node| node.status != NodeStatus::Down).cloned(),
+        });
 
         let departed = memory.was_member.iter().filter(|(_, was)| **was).map(|(instance, _)| instance);
         let going = members.iter().filter(|member| !member.is_live()).map(|member| &member.instance.id);
@@ -146,14 +185,17 @@ impl Census {
             |node: &Arc<Node>| Retirement::of(node, cluster.allocs_on(&node.id), &group, &members, attribute);
         let is_shut_down = |node: &&Arc<Node>| {
             let has_left = |instance| !memory.joined.contains(instance);
+            let was_seen_to_leave = |instance| settings.purge && memory.was_member.get(instance) == Some(&true);
             node.status == NodeStatus::Down
-                && node.has_drained_itself()
+                && (node.has_drained_itself() || node.attributes.get(attribute).is_some_and(was_seen_to_leave))
                 && settings.pool.has(node)
                 && node.attributes.get(attribute).is_some_and(has_left)
         };
         let census = Self {
             unfilled: unfilled(&group),
-            stalled: if memory.launches.failure.is_some() { unfilled(&group) } else { 0 },
+            stalled,
+            unfilled_surge: surge_to_come.min(unfilled(&group) - stalled),
+            waiting: waiting.collect(),
             blueprint: survey.blueprint.clone(),
             hints: Hints::from_tags(&survey.tags),
             is_looked_up: offer.is_some(),
@@ -175,11 +217,14 @@ impl Census {
     }
 
     fn leave_in(&self, memory: &mut GroupMemory) {
-        memory.disk_copies.retain(|node, _| self.retirements.iter().any(|retirement| retirement.node.id == *node));
+        let held = self.waiting.iter().filter_map(|waiting| waiting.node.as_ref());
+        let going = self.retirements.iter().map(|retirement| &retirement.node).chain(held);
+        memory.disk_copies.retain(|node, _| going.clone().any(|going| going.id == *node));
         // A refusal says nothing of the next termination if its instance was going anyway.
         let is_live =
             |instance: &str| self.members.iter().any(|member| member.instance.id == instance && member.is_live());
         memory.refusal.take_if(|refusal| !is_live(&refusal.instance));
+        memory.hooks.held.retain(|instance, _| self.waiting.iter().any(|waiting| waiting.instance == *instance));
         memory.group = Some(self.group.id.clone());
         memory.doomed = self.doomed.clone();
     }
@@ -201,12 +246,12 @@ impl Census {
 
     /// The excess counts as leaving. It is taken from those that are starting first.
     pub fn number(&self, counted: Counted) -> u32 {
-        let with = |counted| self.members.iter().filter(|member| member.standing.counted() == counted).count() as u32;
+        let with = |counted| self.members.iter().filter(|member| member.counted() == counted).count() as u32;
         let starting_excess = self.excess.min(with(Counted::Starting));
         let serving_excess = (self.excess - starting_excess).min(with(Counted::Serving));
         match counted {
             Counted::Serving => with(counted) - serving_excess,
-            Counted::Starting => with(counted) - starting_excess + self.unfilled - self.stalled,
+            Counted::Starting => with(counted) - starting_excess + self.unfilled - self.stalled - self.unfilled_surge,
             Counted::Leaving => with(counted) + starting_excess + serving_excess,
             Counted::LeftOut => with(counted),
         }

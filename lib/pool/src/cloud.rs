@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use crate::{Blueprint, Offer, Origin};
+use crate::{Blueprint, Message, Offer, Origin};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lifecycle {
@@ -55,6 +55,11 @@ pub struct Survey {
     pub blueprint: Blueprint,
     /// By instance.
     pub origins: BTreeMap<String, Origin>,
+    /// Instances that a termination hook holds.
+    pub waiting: BTreeSet<String>,
+    /// Like [`Group::warnings`], for what our termination hook makes safe, and for what a queue of notices does.
+    pub warnings_without_a_hook: Vec<String>,
+    pub warnings_without_notices: Vec<String>,
 }
 
 impl From<Group> for Survey {
@@ -107,6 +112,12 @@ pub enum Vacancy {
     /// Desired capacity falls by one.
     Close,
     Refill,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HookAnswer {
+    KeepWaiting,
+    Release,
 }
 
 /// Writes are sent once, with no retries: whether to repeat one is decided on a fresh read.
@@ -164,6 +175,36 @@ pub trait Cloud: Send + Sync {
     /// that is protected.
     fn withdraw(&self, _name: &str, _desired: u32) -> impl Future<Output = Result<(), CloudError>> + Send {
         async { Err(CloudError::Refused("this cloud cannot withdraw an order".into())) }
+    }
+
+    /// Whether a queue of notices is configured.
+    fn has_notices(&self) -> bool {
+        false
+    }
+
+    /// Waits some seconds for messages. One that is not deleted must come again.
+    fn receive(&self) -> impl Future<Output = Result<Vec<Message>, CloudError>> + Send {
+        async { Ok(Vec::new()) }
+    }
+
+    fn delete(&self, _message: &Message) -> impl Future<Output = Result<(), CloudError>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Whether the group has a termination hook of this name.
+    fn has_hook(&self, _name: &str, _hook: &str) -> impl Future<Output = Result<bool, CloudError>> + Send {
+        async { Ok(false) }
+    }
+
+    /// Returns false if that hook does not hold the instance.
+    fn answer_hook(
+        &self,
+        _name: &str,
+        _hook: &str,
+        _instance: &str,
+        _answer: HookAnswer,
+    ) -> impl Future<Output = Result<bool, CloudError>> + Send {
+        async { Ok(false) }
     }
 
     fn terminate(&self, instance: &str, vacancy: Vacancy) -> impl Future<Output = Result<(), CloudError>> + Send;

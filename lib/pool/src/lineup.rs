@@ -58,6 +58,12 @@ impl Lineup {
         Ok(Self { naming, choice: policy.choice("group_choice", &CHOICES)?, settings })
     }
 
+    /// `hook` names the termination hook that is ours to answer.
+    pub fn with_hook(mut self, hook: Option<&str>) -> Self {
+        self.settings.hook = hook.map(Into::into);
+        self
+    }
+
     pub fn settings_of(&self, group: &str) -> Settings {
         Settings { group: group.into(), ..self.settings.clone() }
     }

@@ -5,25 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tidewright_sdk::duration::between;
 
-use crate::{Blueprint, Cloud, Offer, Survey, hints::Hints, roster::Remembered};
+use crate::{Blueprint, Cloud, Survey, hints::Hints, offer::LookedUp, roster::Remembered};
 
 /// So soon is a new template version noticed.
 const EVERY: Duration = Duration::from_secs(20);
-
-#[derive(Debug, Default)]
-pub struct LookedUp {
-    /// The blueprint of the last question, and of `offer`.
-    blueprint: Blueprint,
-    offer: Option<Offer>,
-    asked_at: Option<Timestamp>,
-    is_under_way: bool,
-}
-
-impl LookedUp {
-    pub fn offer_for(&self, blueprint: &Blueprint) -> Option<&Offer> {
-        self.offer.as_ref().filter(|_| self.blueprint == *blueprint)
-    }
-}
 
 pub struct LookUp {
     memory: Remembered,

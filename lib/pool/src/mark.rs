@@ -5,6 +5,10 @@
 use std::collections::BTreeMap;
 
 use tidewright_nomad::{DrainStatus, Node, NodeEvent};
+use tidewright_sdk::target::Cause;
+
+/// In a node's own meta: an operator asks for its retirement. Each request has a new value.
+pub const REQUEST: &str = "tidewright.retire";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Mark {
@@ -23,6 +27,11 @@ pub struct Mark {
     /// Its instance has left the group for a warm pool. If it is in the group again, it has been bought back.
     pub parked: bool,
     pub found: Option<Found>,
+    pub cause: Cause,
+    /// Nothing was ordered in its place, so the cloud is to fill that.
+    pub refill: bool,
+    /// The operator's request that it answers. That request is spent, even if the node is taken back.
+    pub request: Option<String>,
 }
 
 /// Lets a policy finish the retirement even if the group has lost the tags that the policy found it by.
@@ -57,6 +66,8 @@ impl Mark {
         fields
             .into_iter()
             .chain(found)
+            .chain([("cause", self.cause.to_string()), ("refill", self.refill.to_string())])
+            .chain(self.request.clone().map(|request| ("request", request)))
             .map(|(key, value)| (format!("tidewright.{key}"), value))
             .chain([("drained_by".into(), "tidewright".into())])
             .collect()
@@ -77,9 +88,23 @@ impl Mark {
             returning: flag("returning"),
             repeated: flag("repeated"),
             parked: flag("parked"),
+            cause: field("cause").and_then(|cause| cause.parse().ok()).unwrap_or_default(),
+            refill: flag("refill"),
+            request: field("request").cloned(),
             found: field("found_by").zip(field("name")).map(|(by, name)| Found { by: by.clone(), name: name.clone() }),
         })
     }
+}
+
+/// The operator's request, unless a drain of ours has answered it.
+pub fn open_request(node: &Node) -> Option<&str> {
+    let answered = node.last_drain.as_ref().and_then(|drain| drain.meta.get("tidewright.request"));
+    node.meta.get(REQUEST).filter(|request| !request.is_empty() && answered.is_none_or(|answered| answered != request))
+}
+
+/// When our last drain of the node began, if its last drain was ours.
+pub fn last_drained_by_us(node: &Node) -> Option<jiff::Timestamp> {
+    node.last_drain.as_ref().filter(|drain| drain.meta.contains_key("tidewright.group"))?.started_at.parse().ok()
 }
 
 /// Whether the node is being retired from `group` by us.

@@ -1,10 +1,12 @@
 //! An instance of a group with its node, and how it is counted.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use tidewright_nomad::{Node, NodeStatus};
+use tidewright_sdk::{duration::between, target::Cause};
 
-use crate::{Instance, Origin};
+use crate::{Instance, Origin, mark::open_request, replacing::Replacing};
 
 /// How an instance of the group stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,12 +70,34 @@ pub struct Member {
     pub shared: bool,
     pub origin: Origin,
     pub is_outdated: bool,
+    /// It was launched to replace a node that still serves.
+    pub is_surge: bool,
 }
 
 impl Member {
     /// Whether it fills one of the group's desired places.
     pub fn is_live(&self) -> bool {
         !matches!(self.standing, Standing::Terminating | Standing::SetAside | Standing::Retained)
+    }
+
+    pub fn counted(&self) -> Counted {
+        if self.is_surge { Counted::LeftOut } else { self.standing.counted() }
+    }
+
+    /// At least. None if it has no node.
+    pub fn age(&self, now: Timestamp) -> Option<Duration> {
+        Some(between(self.node.as_ref()?.first_event_at.parse().ok()?, now))
+    }
+
+    /// Why it is to be replaced, if it is.
+    pub fn due(&self, replacing: &Replacing, now: Timestamp) -> Option<Cause> {
+        let node = self.node.as_ref().filter(|_| self.standing == Standing::Serving && !self.is_surge)?;
+        let is_aged = || replacing.max_age.is_some_and(|most| self.age(now) >= Some(most));
+        match open_request(node) {
+            Some(_) => Some(Cause::Operator),
+            None if replacing.outdated && self.is_outdated => Some(Cause::Outdated),
+            None => is_aged().then_some(Cause::Aged),
+        }
     }
 
     /// It counts as starting, but is not about to serve.

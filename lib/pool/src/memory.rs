@@ -1,17 +1,22 @@
 //! What a process remembers about a group. Losing it makes timers start again.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
     time::Duration,
 };
 
 use jiff::Timestamp;
-use tidewright_sdk::duration::{after, between};
+use tidewright_sdk::{
+    duration::{after, between},
+    target::Began,
+};
 
-use crate::{launches::Launches, learned::Learned, look_up::LookedUp};
+use crate::{hooks::Hooks, launches::Launches, learned::Learned, offer::LookedUp};
 
 /// How long a terminate call that got no answer may still take effect unseen.
 const UNSURE: Duration = Duration::from_secs(5);
+
+const MOST_BEGAN: usize = 200;
 
 /// Our attempts to terminate one instance.
 #[derive(Clone, Debug)]
@@ -79,6 +84,13 @@ pub struct MarkedNode {
     pub allocs: usize,
 }
 
+/// The instances that one group was ordered to add for replacements. The policy's count leaves them out.
+#[derive(Clone, Debug)]
+pub struct Surge {
+    pub nodes: u32,
+    pub known_before: HashSet<String>,
+}
+
 #[derive(Default)]
 pub struct GroupMemory {
     /// By node.
@@ -96,6 +108,10 @@ pub struct GroupMemory {
     pub launches: Launches,
     /// The instances that are of no use, and that the group has been backed off for.
     pub duds: HashSet<String>,
+    pub hooks: Hooks,
+    pub surge: Option<Surge>,
+    /// The latest retirements that this process began.
+    pub began: VecDeque<Began>,
     pub looked_up: LookedUp,
     pub learned: Option<Learned>,
     /// Why it was chosen for its last order.
@@ -120,6 +136,13 @@ impl GroupMemory {
     pub fn recent_refusal(&self, now: Timestamp) -> Option<&str> {
         let is_recent = |refusal: &&Refusal| between(refusal.at, now) < Duration::from_secs(15 * 60);
         self.refusal.as_ref().filter(is_recent).map(|refusal| refusal.why.as_str())
+    }
+
+    pub fn note_began(&mut self, began: Began) {
+        if self.began.len() == MOST_BEGAN {
+            self.began.pop_front();
+        }
+        self.began.push_back(began);
     }
 
     pub fn poll_by(&mut self, time: Timestamp) {

@@ -61,6 +61,9 @@ pub trait Nomad: Send + Sync {
 
     fn make_eligible(&self, node: &str) -> impl Future<Output = Result<(), Error>> + Send;
 
+    /// Sets a key of the node's own meta. `read` shows it only some seconds later.
+    fn set_meta(&self, node: &str, key: &str, value: &str) -> impl Future<Output = Result<(), Error>> + Send;
+
     fn purge(&self, node: &str) -> impl Future<Output = Result<(), Error>> + Send;
 }
 
@@ -119,6 +122,11 @@ impl Nomad for View {
 
     async fn make_eligible(&self, node: &str) -> Result<(), Error> {
         write(self, node, "eligibility", json!({ "NodeID": node, "Eligibility": "eligible" })).await
+    }
+
+    async fn set_meta(&self, node: &str, key: &str, value: &str) -> Result<(), Error> {
+        let body = json!({ "NodeID": node, "Meta": { key: value } });
+        self.client().post::<Value>(&["client", "metadata"], &[("node_id", node)], &body).await.map(drop)
     }
 
     async fn purge(&self, node: &str) -> Result<(), Error> {

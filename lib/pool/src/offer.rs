@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
+
 /// A launch template at one version.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Template {
@@ -58,6 +60,22 @@ pub struct Offer {
     /// Of that type, for an hour.
     pub price: Option<f64>,
     pub troubles: Vec<String>,
+}
+
+/// A group's last look-up.
+#[derive(Debug, Default)]
+pub struct LookedUp {
+    /// The blueprint of the last question, and of `offer`.
+    pub blueprint: Blueprint,
+    pub offer: Option<Offer>,
+    pub asked_at: Option<Timestamp>,
+    pub is_under_way: bool,
+}
+
+impl LookedUp {
+    pub fn offer_for(&self, blueprint: &Blueprint) -> Option<&Offer> {
+        self.offer.as_ref().filter(|_| self.blueprint == *blueprint)
+    }
 }
 
 /// The template versions and the machine types that a group launches now, as far as they are known.

@@ -2,11 +2,15 @@
 
 use std::{collections::BTreeMap, time::Instant};
 
-use crate::Settings;
+use tidewright_sdk::target::Intent;
 
+use crate::{Lineup, Settings};
+
+#[derive(Clone)]
 pub struct Grant {
     pub until: Instant,
-    pub settings: Settings,
+    pub lineup: Lineup,
+    pub intent: Option<Intent>,
     /// The policy is paused or off schedule: its retirements are finished, and nothing is started.
     pub finish_only: bool,
 }
@@ -26,19 +30,57 @@ impl Permits {
         self.0.get(policy).filter(|grant| now < grant.until)
     }
 
+    pub fn is_live(&self, now: Instant) -> bool {
+        self.0.values().any(|grant| now < grant.until)
+    }
+
     /// None without a permit. A retirement does not say whose it is, so every policy's guards apply to it.
     pub fn settings(&self, now: Instant) -> Option<Settings> {
         let live = || self.0.values().filter(|grant| now < grant.until);
-        let replaces = |grant: &Grant| grant.settings.replace_never_joined && !grant.finish_only;
-        let first = live().max_by_key(|grant| (replaces(grant), grant.settings.join_timeout))?;
+        let replaces = |grant: &Grant| grant.lineup.settings.replace_never_joined && !grant.finish_only;
+        let first = live().max_by_key(|grant| (replaces(grant), grant.lineup.settings.join_timeout))?;
         Some(Settings {
             replace_never_joined: replaces(first),
             may_start: live().any(|grant| !grant.finish_only),
-            respect_protection: live().any(|grant| grant.settings.respect_protection),
-            disk_copy_timeout: live().map(|grant| grant.settings.disk_copy_timeout).max()?,
-            trust_token: live().all(|grant| grant.settings.trust_token),
-            ..first.settings.clone()
+            respect_protection: live().any(|grant| grant.lineup.settings.respect_protection),
+            disk_copy_timeout: live().map(|grant| grant.lineup.settings.disk_copy_timeout).max()?,
+            trust_token: live().all(|grant| grant.lineup.settings.trust_token),
+            hook: live().find_map(|grant| grant.lineup.settings.hook.clone()),
+            ..first.lineup.settings.clone()
         })
+    }
+
+    /// For the policies that name their groups alike. A node is replaced only as far as all of them are content.
+    pub fn mandate(&self, now: Instant) -> Option<Mandate> {
+        let live = || self.0.values().filter(|grant| now < grant.until);
+        let keenest = live().max_by_key(|grant| grant.lineup.settings.replacing.is_on())?;
+        let guards = self.settings(now)?;
+        let mut lineup = keenest.lineup.clone();
+        lineup.settings.respect_protection = guards.respect_protection;
+        lineup.settings.trust_token = guards.trust_token;
+        lineup.settings.may_start = live().all(|grant| !grant.finish_only);
+        let intent = live().map(|grant| grant.intent).reduce(|a, b| Some(jointly(a?, b?)))?;
+        Some(Mandate { lineup, intent })
+    }
+}
+
+pub struct Mandate {
+    pub lineup: Lineup,
+    /// None from a host that does not say.
+    pub intent: Option<Intent>,
+}
+
+fn jointly(a: Intent, b: Intent) -> Intent {
+    let lower = |a: Option<f64>, b: Option<f64>| a.into_iter().chain(b).reduce(f64::min);
+    let agree = a.decided_on == b.decided_on;
+    Intent {
+        min: a.min.max(b.min),
+        max: a.max.max(b.max),
+        decided_on: a.decided_on.filter(|_| agree),
+        wanted: a.wanted.max(b.wanted).filter(|_| agree),
+        most_cpu_percent: lower(a.most_cpu_percent, b.most_cpu_percent),
+        most_memory_percent: lower(a.most_memory_percent, b.most_memory_percent),
+        is_opaque: a.is_opaque || b.is_opaque,
     }
 }
 
@@ -48,8 +90,9 @@ fn every_policys_guards_apply_and_only_one_that_may_act_replaces() {
     let start = Instant::now();
     let at = |second| start + std::time::Duration::from_secs(second);
     let mut put = |policy, until, finish_only, key| {
-        let settings = Settings::new("g", &<_>::default(), &[("node_class", "c"), key].into()).unwrap();
-        permits.put(policy, Grant { until: at(until), settings, finish_only }, start);
+        let names = tidewright_sdk::GroupKeys { one: "name".into(), ..<_>::default() };
+        let lineup = Lineup::new(&names, &<_>::default(), &[("name", "g"), ("node_class", "c"), key].into()).unwrap();
+        permits.put(policy, Grant { until: at(until), lineup, intent: None, finish_only }, start);
     };
     put("careful", 10, true, ("scale_in_protection", "true"));
     put("eager", 20, false, ("node_join_timeout_action", "terminate"));

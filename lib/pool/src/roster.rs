@@ -13,6 +13,7 @@ use crate::{
     Pool, Settings,
     lineup::{Naming, Tags},
     memory::GroupMemory,
+    plan::renewal::Renewal,
 };
 
 /// A group whose policies have made no call for this long is no longer anybody's neighbour.
@@ -52,6 +53,8 @@ struct Known {
     /// By name.
     groups: BTreeMap<String, Tended>,
     tagged: BTreeMap<Tags, Names>,
+    /// By how a policy names its groups.
+    renewals: BTreeMap<String, Arc<Mutex<Renewal>>>,
 }
 
 impl Roster {
@@ -88,6 +91,11 @@ impl Roster {
                 && other.heard_at.values().any(|heard_at| between(*heard_at, now) < SILENCE)
         };
         self.known().groups.values().filter(is_neighbour).cloned().collect()
+    }
+
+    pub fn with_renewal<T>(&self, naming: &Naming, change: impl FnOnce(&mut Renewal) -> T) -> T {
+        let renewal = self.known().renewals.entry(naming.to_string()).or_default().clone();
+        change(&mut renewal.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     pub fn note_tagged(&self, tags: &Tags, tagged: Names) {

@@ -3,7 +3,10 @@
 use std::fmt;
 
 use tidewright_nomad::{Alloc, Node};
-use tidewright_sdk::{Config, target::Reach};
+use tidewright_sdk::{
+    Config,
+    target::{Cause, Reach},
+};
 
 use crate::{Lifecycle, Settings, fit::Misfit, member::Member, selector::Selector};
 
@@ -20,6 +23,7 @@ pub enum Stay {
     TwoNodes,
     KeptByTarget,
     LastWithServices,
+    TakenBack,
     Misfit(Misfit),
 }
 
@@ -61,6 +65,16 @@ impl<'a> Terms<'a> {
             _ => KeptBy::NoWork,
         };
         Self { kept_by, own_node, must_be_healthy: true, ..Self::of_termination(member, settings, false) }
+    }
+
+    /// Whatever the selector. Only a saving is not worth cutting batch work short, or waiting for it.
+    pub fn of_replacement(member: &'a Member, settings: &Settings, own_node: Option<&'a str>, cause: Cause) -> Self {
+        let terms = Self::of_drain(member, settings, own_node);
+        match cause {
+            Cause::Surplus => terms,
+            Cause::Costly => Self { kept_by: KeptBy::BatchWork, ..terms },
+            _ => Self { kept_by: KeptBy::NoWork, ..terms },
+        }
     }
 
     /// To carry a retirement on to its end.
@@ -112,6 +126,7 @@ impl fmt::Display for Stay {
             Self::TwoNodes => "its instance has two nodes",
             Self::KeptByTarget => "the target will not remove it",
             Self::LastWithServices => "it is the last one, and runs services",
+            Self::TakenBack => "it was taken back in the last 15m",
             Self::Misfit(misfit) => return misfit.fmt(f),
         })
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tidewright_sdk::{Config, Error, Key, KeyType, Result};
 
-use crate::{Drain, Pool, selector::Selector};
+use crate::{Drain, Pool, replacing::Replacing, selector::Selector};
 
 const READINESS: [(&str, bool); 2] = [("continuous", false), ("strict", true)];
 const JOIN_ACTIONS: [(&str, bool); 2] = [("report", false), ("terminate", true)];
@@ -17,7 +17,7 @@ pub struct Strictness {
     pub activities: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     /// The cloud's name for the group.
     pub group: String,
@@ -29,6 +29,11 @@ pub struct Settings {
     /// False while every policy of the group is paused or off schedule.
     pub(crate) may_start: bool,
     pub(crate) backoff: Duration,
+    pub(crate) replacing: Replacing,
+    /// The name of the termination hook that is ours to answer.
+    pub(crate) hook: Option<String>,
+    /// The plugin has a queue of them.
+    pub(crate) has_notices: bool,
     pub(crate) selector: Selector,
     pub(crate) drain: Drain,
     /// The user has chosen the drain's deadline.
@@ -77,7 +82,11 @@ impl Settings {
             Key::either("retry_interval", KeyType::Duration).default("10s"),
         ];
         let names = Pool::KEYS.map(|name| Key::policy(name, KeyType::Text));
-        names.into_iter().chain(flags.map(|name| Key::policy(name, KeyType::Bool).default("false"))).chain(others)
+        names
+            .into_iter()
+            .chain(flags.map(|name| Key::policy(name, KeyType::Bool).default("false")))
+            .chain(others)
+            .chain(Replacing::keys())
     }
 
     /// The policy's keys win over the plugin's, and those over the defaults in [`Self::keys`].
@@ -109,6 +118,9 @@ impl Settings {
             found_by: None,
             may_start: true,
             backoff: positive("group_backoff")?,
+            replacing: Replacing::new(&config)?,
+            hook: None,
+            has_notices: false,
             selector: config.choice("node_selector_strategy", &Selector::CHOICES)?,
             drain: Drain {
                 deadline: duration("node_drain_deadline")?,

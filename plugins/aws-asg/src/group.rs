@@ -8,10 +8,12 @@ use tidewright_pool::{Activities, CloudError, Group, Instance, Lifecycle, Record
 
 use crate::{
     blueprint,
-    warnings::{self, is_suspended},
+    warnings::{self, Remedy, is_suspended},
 };
 
 const RETAINED: &str = "Terminating:Retained";
+/// A return to the warm pool fires the termination hook too.
+const WAITING: [&str; 3] = ["Terminating:Wait", "Warmed:Pending:Wait", "Warmed:Terminating:Wait"];
 
 pub fn find(name: &str, all: &[AutoScalingGroup]) -> Result<Survey, CloudError> {
     let missing = format!("there is no Auto Scaling group {name:?}; check the name and `aws_region`");
@@ -20,6 +22,10 @@ pub fn find(name: &str, all: &[AutoScalingGroup]) -> Result<Survey, CloudError> 
     let mut survey = Survey::from(read(group)?);
     let retained = group.instances().iter().filter(|instance| state(instance) == RETAINED);
     survey.retained = retained.filter_map(|instance| instance.instance_id()).map(Into::into).collect();
+    let waiting = group.instances().iter().filter(|instance| WAITING.contains(&state(instance)));
+    survey.waiting = waiting.filter_map(|instance| instance.instance_id()).map(Into::into).collect();
+    survey.warnings_without_a_hook = warnings::of(group, Remedy::Hook);
+    survey.warnings_without_notices = warnings::of(group, Remedy::Notices);
     survey.tags = tags(group);
     survey.blueprint = blueprint::of(group);
     let origin = |instance: &types::Instance| Some((instance.instance_id()?.into(), blueprint::origin(instance)));
@@ -54,7 +60,7 @@ fn read(group: &AutoScalingGroup) -> Result<Group, CloudError> {
         unusable: deleting.or(has_weights(group).then(|| weighted.into())),
         no_terminations: is_suspended(group, "Terminate").then(|| "the group's Terminate process is suspended".into()),
         reuses_instances: reuse.unwrap_or(false),
-        warnings: warnings::of(group),
+        warnings: warnings::of(group, Remedy::None),
     })
 }
 

@@ -5,6 +5,7 @@ mod catalog;
 mod connect;
 mod errors;
 mod group;
+mod queue;
 mod replies;
 mod signed;
 mod warnings;
@@ -18,8 +19,10 @@ use aws_sdk_autoscaling::{
 };
 use catalog::Catalog;
 use errors::explain;
+use queue::Queue;
 use tidewright_pool::{
-    Activities, Blueprint, Cloud, CloudError, Group, Offer, PoolTarget, Provider, Records, Survey, Vacancy,
+    Activities, Blueprint, Cloud, CloudError, Group, HookAnswer, Message, Offer, PoolTarget, Provider, Records, Survey,
+    Vacancy,
 };
 use tidewright_sdk::{Config, Description, Key, KeyType, Result};
 
@@ -29,16 +32,19 @@ struct Aws {
     /// Never retries: a repeated terminate could shrink the group twice, and any late write could outlive its permit.
     writes: Client,
     catalog: Catalog,
+    queue: Option<Queue>,
 }
 
 impl Provider for Aws {
     const GROUP_KEY: &str = "aws_asg_name";
     const NAMES_KEY: Option<&str> = Some("aws_asg_names");
     const TAGS_KEY: Option<&str> = Some("aws_asg_tags");
+    const HOOK_KEY: Option<&str> = Some("aws_lifecycle_hook");
 
     fn describe() -> Description {
         Description::new("aws-asg", env!("CARGO_PKG_VERSION"))
             .with_keys(connect::KEYS.map(|name| Key::plugin(name, KeyType::Text)))
+            .with_keys(Queue::keys())
     }
 
     async fn connect(config: &Config) -> Result<Self> {
@@ -48,6 +54,7 @@ impl Provider for Aws {
         Ok(Self {
             writes: Client::from_conf(client.retry_config(RetryConfig::disabled()).build()),
             catalog: Catalog::new(&shared, reads.clone())?,
+            queue: Queue::new(config, &shared)?,
             reads,
         })
     }
@@ -142,6 +149,54 @@ impl Cloud for Aws {
 
     async fn withdraw(&self, name: &str, desired: u32) -> Result<(), CloudError> {
         self.set_desired(name, desired).await
+    }
+
+    fn has_notices(&self) -> bool {
+        self.queue.is_some()
+    }
+
+    async fn receive(&self) -> Result<Vec<Message>, CloudError> {
+        let Some(queue) = &self.queue else { return Ok(Vec::new()) };
+        queue.receive().await
+    }
+
+    async fn delete(&self, message: &Message) -> Result<(), CloudError> {
+        let Some(queue) = &self.queue else { return Ok(()) };
+        queue.delete(message).await
+    }
+
+    async fn has_hook(&self, name: &str, hook: &str) -> Result<bool, CloudError> {
+        let call = self.reads.describe_lifecycle_hooks().auto_scaling_group_name(name);
+        let reply = call.send().await.map_err(explain("DescribeLifecycleHooks"))?;
+        let mut ours = reply.lifecycle_hooks().iter().filter(|found| found.lifecycle_hook_name() == Some(hook));
+        Ok(ours.any(|found| found.lifecycle_transition() == Some("autoscaling:EC2_INSTANCE_TERMINATING")))
+    }
+
+    /// With the instance's ID, no token from a queue is needed.
+    async fn answer_hook(
+        &self,
+        name: &str,
+        hook: &str,
+        instance: &str,
+        answer: HookAnswer,
+    ) -> Result<bool, CloudError> {
+        let answered = match answer {
+            HookAnswer::KeepWaiting => {
+                let call = self.writes.record_lifecycle_action_heartbeat().auto_scaling_group_name(name);
+                let call = call.lifecycle_hook_name(hook).instance_id(instance);
+                call.send().await.map(drop).map_err(explain("RecordLifecycleActionHeartbeat"))
+            }
+            // `ABANDON` would skip the other hooks.
+            HookAnswer::Release => {
+                let call = self.writes.complete_lifecycle_action().auto_scaling_group_name(name);
+                let call = call.lifecycle_hook_name(hook).instance_id(instance).lifecycle_action_result("CONTINUE");
+                call.send().await.map(drop).map_err(explain("CompleteLifecycleAction"))
+            }
+        };
+        match answered {
+            Err(CloudError::Refused(why)) if why.contains("No active Lifecycle Action") => Ok(false),
+            answered => answered.map(|()| true),
+        }
     }
 
     async fn terminate(&self, instance: &str, vacancy: Vacancy) -> Result<(), CloudError> {

@@ -18,7 +18,7 @@ use tokio::sync::Mutex;
 
 use crate::errors;
 
-const PATIENCE: Duration = Duration::from_secs(12);
+const PATIENCE: Duration = Duration::from_secs(15);
 /// Credentials are fetched again so long before they expire.
 const MARGIN: Duration = Duration::from_secs(300);
 
@@ -40,6 +40,10 @@ struct Reply {
 impl Service {
     pub fn ec2(config: &SdkConfig) -> Result<Self> {
         Self::new(config, "ec2", "ec2", region_of(config))
+    }
+
+    pub fn sqs(config: &SdkConfig) -> Result<Self> {
+        Self::new(config, "sqs", "sqs", region_of(config))
     }
 
     /// The price list is served from few regions, and covers all of their partition.
@@ -91,6 +95,7 @@ impl Service {
         let headers = [("content-type", content_type.as_str()), ("x-amz-target", &format!("{api}.{action}"))];
         let reply = self.post(action, &headers, request.to_string()).await?;
         match serde_json::from_str::<Value>(&reply.text) {
+            _ if reply.is_success && reply.text.is_empty() => Ok(Value::Null),
             Ok(answer) if reply.is_success => Ok(answer),
             answer => {
                 let answer = answer.unwrap_or_default();

@@ -6,7 +6,16 @@ pub fn is_suspended(group: &AutoScalingGroup, process: &str) -> bool {
     group.suspended_processes().iter().any(|suspended| suspended.process_name() == Some(process))
 }
 
-pub fn of(group: &AutoScalingGroup) -> Vec<String> {
+/// The option of ours that makes a setting safe.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Remedy {
+    None,
+    Hook,
+    Notices,
+}
+
+/// Those that this remedies.
+pub fn of(group: &AutoScalingGroup, remedy: Remedy) -> Vec<String> {
     let is_active = |process| !is_suspended(group, process);
     let replaces_unhealthy = is_active("ReplaceUnhealthy");
     let has_other_checks =
@@ -22,35 +31,42 @@ pub fn of(group: &AutoScalingGroup) -> Vec<String> {
     let warnings = [
         (
             group.availability_zones().len() > 1 && is_active("AZRebalance"),
+            Remedy::Hook,
             "AZRebalance is active on a group in several zones, and terminates instances without a drain; suspend it",
         ),
         (
             group.max_instance_lifetime().is_some_and(|seconds| seconds > 0),
+            Remedy::Hook,
             "the group has a maximum instance lifetime, which terminates instances without a drain; set it to 0",
         ),
         (
             group.capacity_rebalance() == Some(true),
+            Remedy::Hook,
             "capacity rebalancing is on, and terminates spot instances without a drain; turn it off",
         ),
         (
             has_other_checks && replaces_unhealthy,
+            Remedy::Hook,
             "the group has health checks besides EC2's, and terminates instances that fail them without a drain",
         ),
         (
             replaces_in_impaired_zone && replaces_unhealthy,
+            Remedy::Hook,
             "during a zonal shift the group terminates unhealthy instances without a drain; choose IgnoreUnhealthy",
         ),
         (
             on_demand.is_some_and(|percentage| percentage < 100),
-            "the group buys spot instances, which AWS takes back without a drain unless a handler drains on the notice",
+            Remedy::Notices,
+            "the group buys spot instances, which AWS takes back without a drain unless you set aws_sqs_queue_url",
         ),
         (
             keeps_running == Some("Running"),
+            Remedy::None,
             "the warm pool keeps instances running; start Nomad only in service, or their nodes take work uncounted",
         ),
-        (!is_active("Launch"), "the group's Launch process is suspended, so no instance will start"),
+        (!is_active("Launch"), Remedy::None, "the group's Launch process is suspended, so no instance will start"),
     ];
-    warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()).collect()
+    warnings.into_iter().filter(|(applies, its, _)| *applies && *its == remedy).map(|(.., text)| text.into()).collect()
 }
 
 #[test]
@@ -73,9 +89,10 @@ fn each_setting_that_ends_instances_undrained_is_named() {
         (plain().mixed_instances_policy(MixedInstancesPolicy::builder().instances_distribution(spot).build()), "spot"),
         (plain().warm_pool_configuration(warm.build()), "warm pool"),
     ];
-    assert_eq!(of(&plain().build()), [""; 0]);
+    let all = |group: &AutoScalingGroup| [Remedy::None, Remedy::Hook, Remedy::Notices].map(|it| of(group, it)).concat();
+    assert_eq!(all(&plain().build()), [""; 0]);
     for (group, words) in cases {
-        let warnings = of(&group.build());
+        let warnings = all(&group.build());
         assert!(matches!(&warnings[..], [one] if one.contains(words)), "{words}: {warnings:?}");
     }
 }

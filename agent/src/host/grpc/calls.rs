@@ -33,7 +33,7 @@ use tonic::{Streaming, async_trait, transport::Channel};
 
 use super::{link::DEADLINE, running::Running};
 use crate::{
-    host::process::{About, Apm, Process, Query, Strategy, Target, Wakes},
+    host::process::{About, Apm, PermitTerms, Process, Query, Strategy, Target, Wakes},
     shared::Locked,
 };
 
@@ -229,12 +229,13 @@ impl Target for Running {
         }
     }
 
-    async fn permit(&self, policy: &Policy, until: Timestamp, finish_only: bool) -> Result<bool> {
+    async fn permit(&self, policy: &Policy, until: Timestamp, terms: PermitTerms) -> Result<bool> {
         let request = ext::PermitRequest {
             config: self.target_keys(policy),
             until: Some(wire::time_to(until)),
             policy: policy.id.clone(),
-            finish_only,
+            finish_only: terms.finish_only,
+            intent: terms.intent,
         };
         let mut client = OperationsServiceClient::new(self.channel());
         Ok(self.link.optional(&self.lacks.permits, DEADLINE, client.permit(request)).await?.is_some())
@@ -261,6 +262,14 @@ impl Target for Running {
         let tidy =
             |group: ext::Group| GroupReport::from_wire(ext::Group { notes: self.sentences(&group.notes), ..group });
         Ok(reply.unwrap_or_default().groups.into_iter().map(tidy).collect())
+    }
+
+    async fn retire(&self, policy: &Policy, node: &str) -> Result<Option<String>> {
+        let mut client = PoolServiceClient::new(self.channel());
+        let request =
+            ext::RetireRequest { config: self.target_keys(policy), node: node.into(), dry_run: policy.dry_run };
+        let reply = self.link.optional(&self.lacks.retire, DEADLINE, client.retire(request)).await?;
+        Ok(reply.and_then(|reply| reply.plan).map(|plan| self.link.tidy(&plan)))
     }
 
     async fn watch_pool(&self, query: &str) -> Result<Option<Wakes>> {

@@ -56,8 +56,8 @@ pub async fn forward(
             lines = 0;
             bytes = 0;
         }
-        lines = lines + 1;
-        bytes = bytes + line.len();
+        lines += 1;
+        bytes += line.len();
         crashing |= ["panic: ", "fatal error: ", "Traceback (most recent call last)"]
             .iter()
             .any(|start| line.starts_with(start))

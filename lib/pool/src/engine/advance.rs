@@ -3,21 +3,19 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use tidewright_nomad::{Alloc, Node};
+use tidewright_nomad::Node;
 use tidewright_sdk::{Result, duration::after};
 
 use super::GroupEngine;
 use crate::{
     Cloud, Nomad,
     census::Census,
-    mark::Mark,
+    mark::{Mark, open_request},
     memory::MarkedNode,
     plan::{
-        FreshNode, Hold, Step,
-        upkeep::{self, Chore, Evidence},
-        withdraw::withdrawal,
+        Step,
+        upkeep::{self, Chore},
     },
-    retirement::{Retirement, Stage},
 };
 
 /// A pass starts no more chores after this long, so that the next one sees the present settings.
@@ -25,7 +23,7 @@ const LONGEST_PASS: Duration = Duration::from_secs(5);
 /// How long Nomad gets to end a drain that has nothing left to wait for.
 const IDLE_DRAIN: Duration = Duration::from_secs(5);
 /// The agenda may be drawn up from a group this old.
-const MOST_AGE: Duration = Duration::from_millis(400);
+pub const MOST_AGE: Duration = Duration::from_millis(400);
 
 impl<C: Cloud, N: Nomad> GroupEngine<'_, C, N> {
     /// One pass. It is cheap to call often: the cloud is read only when a marked node has changed or a poll is due.
@@ -50,7 +48,8 @@ impl<C: Cloud, N: Nomad> GroupEngine<'_, C, N> {
         let group = self.memory.lock().group.clone();
         let is_marked = |node: &&Arc<Node>| {
             let is_ours = |mark: Mark| group.as_ref().is_none_or(|group| *group == mark.group);
-            Mark::on(node).is_some_and(is_ours) || (node.has_drained_itself() && self.settings.pool.has(node))
+            let may_need_us = node.has_drained_itself() || (node.ineligible && open_request(node).is_some());
+            Mark::on(node).is_some_and(is_ours) || (may_need_us && self.settings.pool.has(node))
         };
         let marked = self.outside.nomad.read(|cluster| {
             let sum_up = |node: &Arc<Node>| MarkedNode {
@@ -66,6 +65,9 @@ impl<C: Cloud, N: Nomad> GroupEngine<'_, C, N> {
         if self.settings.replace_never_joined && !memory.nodeless_since.is_empty() {
             memory.poll_by(after(now, self.settings.retry_interval));
         }
+        if self.settings.hook.is_some() {
+            memory.poll_by(after(now, self.settings.retry_interval));
+        }
         let is_due = marked != memory.seen || now >= memory.next_poll;
         if is_due {
             memory.seen = marked;
@@ -75,6 +77,7 @@ impl<C: Cloud, N: Nomad> GroupEngine<'_, C, N> {
     }
 
     async fn pass(&self) -> Result<()> {
+        self.check_the_hook().await;
         let survey = self.cloud().recent(&self.settings.group, MOST_AGE).await?;
         let census = self.census_of(&survey).await?;
         self.time_idle_drains(&census);
@@ -110,6 +113,8 @@ impl<C: Cloud, N: Nomad> GroupEngine<'_, C, N> {
             Chore::ShutDown { node, instance } => self.recheck_shut_down(&node, instance).await?,
             Chore::NeverJoined => self.recheck_never_joined().await?,
             Chore::FailedOrder => self.recheck_failed_order().await?,
+            Chore::Hook { instance } => self.recheck_hook(&instance).await?,
+            Chore::HandDrained { node } => self.recheck_hand_drained(&node).await?,
         };
         let Some(step) = step else { return Ok(()) };
         self.write(&step, &writing).await?;
@@ -117,56 +122,5 @@ impl<C: Cloud, N: Nomad> GroupEngine<'_, C, N> {
             self.take_back(&node.id, group, why, &writing).await?;
         }
         Ok(())
-    }
-
-    async fn recheck_retirement(&self, node: &str, needs_activities: bool) -> Result<Option<Step>> {
-        // Only some steps need it, so a failure does not stop the others.
-        let sight = self.outside.nomad.sight().await.map_err(|error| Hold::Trouble(error.to_string()));
-        let sight = sight.and_then(|sight| Hold::unless_sighted(sight, &self.settings));
-        let census = self.fresh_census().await?;
-        let activities = match needs_activities {
-            true => Some(self.cloud().paced(self.outside.cloud.activities(&self.settings.group)).await?),
-            false => None,
-        };
-        let Some(FreshNode { node, work }) = self.fresh_node(node).await? else { return Ok(None) };
-        let retirement = Retirement::of(&node, work.allocs.iter(), &census.group, &census.members, census.attribute);
-        let Some(retirement) = retirement else { return Ok(None) };
-        if retirement.stage == Stage::Empty {
-            let limit = after(self.now(), self.settings.disk_copy_timeout);
-            self.memory.lock().note_disk_copies(&node.id, work.copying.iter().map(Alloc::label).collect(), limit);
-        }
-        Ok(self.plan(&census, |snapshot| upkeep::step(snapshot, retirement, Evidence { sight, activities }))?)
-    }
-
-    async fn recheck_shut_down(&self, node: &str, instance: String) -> Result<Option<Step>> {
-        let remembered = self.memory.lock().was_member.get(&instance).copied();
-        let was_member = match remembered {
-            Some(known) => known,
-            None => self.cloud().paced(self.outside.cloud.has_terminated(&self.settings.group, &instance)).await?,
-        };
-        self.memory.lock().was_member.insert(instance.clone(), was_member);
-        let fresh = self.outside.nomad.node(node).await?;
-        Ok(fresh.and_then(|node| upkeep::purge_shut_down(Arc::new(node), instance, was_member)))
-    }
-
-    async fn recheck_failed_order(&self) -> Result<Option<Step>> {
-        let nomad = self.outside.nomad;
-        let plan = async |census: &Census| nomad.read(|cluster| self.plan(census, |it| withdrawal(it, cluster))).await;
-        // A full list is dear, so it is read only when the view shows no work at risk.
-        let survey = self.cloud().recent(&self.settings.group, MOST_AGE).await?;
-        if plan(&self.census_of(&survey).await?).await?.is_err() {
-            return Ok(None);
-        }
-        Hold::unless_sighted(nomad.sight().await?, &self.settings)?;
-        let survey = self.cloud().fresh(&self.settings.group).await?;
-        nomad.relist().await?;
-        Ok(plan(&self.census_of(&survey).await?).await?.ok())
-    }
-
-    async fn recheck_never_joined(&self) -> Result<Option<Step>> {
-        self.outside.nomad.sync_nodes().await?;
-        let census = self.fresh_census().await?;
-        let replace = |cluster: &_| self.plan(&census, |snapshot| upkeep::replace_never_joined(snapshot, cluster));
-        Ok(self.outside.nomad.read(replace).await?)
     }
 }

@@ -4,7 +4,11 @@
 
 mod advance;
 mod group;
-mod roll;
+mod muster;
+mod notices;
+mod recheck;
+mod renew;
+mod request;
 mod scale_in;
 mod scale_out;
 mod status;
@@ -89,13 +93,13 @@ impl<'a, C: Cloud, N: Nomad> Engine<'a, C, N> {
         let names = self.names().await?;
         let writing = self.shared.writers.lock(&names, pool).await;
         self.outside.nomad.sync_nodes().await?;
-        let roll = self.fresh_roll(&names).await?;
-        let asked = self.shared.planners.with(pool, &roll.target, |planner| planner.asked_what_fits);
+        let muster = self.fresh_muster(&names).await?;
+        let asked = self.shared.planners.with(pool, &muster.target, |planner| planner.asked_what_fits);
         let goes_by_fit = asked.is_some_and(|asked| between(asked, self.now()) < RECENT);
-        match roll.plan(|groups| scale::course(groups, action, wanted, goes_by_fit))? {
-            Course::In(shrink) => self.scale_in(&roll, shrink, &writing).await,
+        match muster.plan(|groups| scale::course(groups, action, wanted, goes_by_fit))? {
+            Course::In(shrink) => self.scale_in(&muster, shrink, &writing).await,
             // A host that does not say its `max` has at least kept `wanted` within it.
-            Course::Out(nodes) => self.scale_out(roll, nodes, action.max.unwrap_or(wanted), &writing).await,
+            Course::Out(nodes) => self.scale_out(muster, nodes, action.max.unwrap_or(wanted), &writing).await,
         }
     }
 }

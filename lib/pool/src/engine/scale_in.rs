@@ -1,8 +1,8 @@
 //! Starts marked drains.
 
-use tidewright_sdk::{Result, target::Scaled};
+use tidewright_sdk::{Error, Result, target::Scaled};
 
-use super::{Engine, GroupEngine, roll::Roll, scaled};
+use super::{Engine, GroupEngine, muster::Muster, scaled};
 use crate::{
     Cloud, CloudError, Nomad,
     census::Census,
@@ -15,20 +15,75 @@ use crate::{
     writers::Writing,
 };
 
+pub struct Started {
+    pub nodes: u32,
+    /// Why that is fewer than were asked for, if it is.
+    pub limit: Option<Hold>,
+}
+
+pub enum Setback {
+    Held(Hold),
+    Failed(Error),
+}
+
+impl From<Hold> for Setback {
+    fn from(hold: Hold) -> Self {
+        Self::Held(hold)
+    }
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<tidewright_nomad::Error> for Setback {
+    fn from(error: tidewright_nomad::Error) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+impl From<Setback> for Error {
+    fn from(setback: Setback) -> Self {
+        match setback {
+            Setback::Held(hold) => hold.into(),
+            Setback::Failed(error) => error,
+        }
+    }
+}
+
 impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
     pub(super) async fn scale_in(
         &self,
-        first: &Roll<'_, C, N>,
+        muster: &Muster<'_, C, N>,
         shrink: Shrink,
         writing: &Writing<'_>,
     ) -> Result<Scaled> {
-        let nomad = self.outside.nomad;
-        let names = first.names();
+        let Started { nodes, limit } = self.start_drains(muster, shrink, writing).await?;
+        Ok(scaled(muster.plan(scale::count) - nodes, limit))
+    }
+
+    /// The cloud's word on each group, if it is replacing that group's instances itself.
+    pub(super) async fn rollouts(&self, muster: &Muster<'_, C, N>) -> Result<Vec<Option<String>>> {
         let mut rollouts = Vec::new();
-        for group in &first.groups {
+        for group in &muster.groups {
             let ask = self.outside.cloud.rollout(&group.engine.settings.group);
             rollouts.push(if group.census.members.is_empty() { None } else { self.cloud().paced(ask).await? });
         }
+        Ok(rollouts)
+    }
+
+    /// It is an error to start none.
+    pub(super) async fn start_drains(
+        &self,
+        first: &Muster<'_, C, N>,
+        shrink: Shrink,
+        writing: &Writing<'_>,
+    ) -> Result<Started, Setback> {
+        let nomad = self.outside.nomad;
+        let names = first.names();
+        let rollouts = self.rollouts(first).await?;
         let shrink = first.plan(|groups| scale::allow(groups, &rollouts, shrink))?;
         Hold::unless_sighted(nomad.sight().await?, &self.lineup.settings)?;
         let own_node = nomad.own_node().await?;
@@ -36,21 +91,23 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         self.choose(first, &[], own_node.as_deref(), &shrink).await?;
         nomad.relist().await?;
         let neighbours = if shrink.must_fit { self.fresh_neighbours(&names).await? } else { Vec::new() };
-        let roll = self.fresh_roll(&names).await?;
-        let numbers = |roll: &Roll<C, N>| {
-            let of_each =
-                roll.groups.iter().map(|group| [Counted::Serving, Counted::Starting].map(|it| group.census.number(it)));
+        let muster = self.fresh_muster(&names).await?;
+        let numbers = |muster: &Muster<C, N>| {
+            let of_each = muster
+                .groups
+                .iter()
+                .map(|group| [Counted::Serving, Counted::Starting].map(|it| group.census.number(it)));
             of_each.collect::<Vec<_>>()
         };
-        if numbers(&roll) != numbers(first) {
+        if numbers(&muster) != numbers(first) {
             return Err(Hold::PoolChanged.into());
         }
-        let shrink = roll.plan(|groups| scale::allow(groups, &rollouts, shrink))?;
-        let Choices { chosen, mut limit } = self.choose(&roll, &neighbours, own_node.as_deref(), &shrink).await?;
+        let shrink = muster.plan(|groups| scale::allow(groups, &rollouts, shrink))?;
+        let Choices { chosen, mut limit } = self.choose(&muster, &neighbours, own_node.as_deref(), &shrink).await?;
 
         let mut started = 0;
         for choice in &chosen {
-            let group = &roll.groups[choice.group];
+            let group = &muster.groups[choice.group];
             match group.engine.start_drain(&group.census, choice, writing).await {
                 Ok(true) => started += 1,
                 Ok(false) => limit = Some(Hold::NodesChanged),
@@ -59,10 +116,10 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
                     limit = Some(Hold::Trouble(error.to_string()));
                     break;
                 }
-                Err(error) => return Err(error),
+                Err(error) => return Err(error.into()),
             }
         }
-        if started == 0 { Err(Hold::NodesChanged.into()) } else { Ok(scaled(roll.plan(scale::count) - started, limit)) }
+        if started == 0 { Err(Hold::NodesChanged.into()) } else { Ok(Started { nodes: started, limit }) }
     }
 
     async fn fresh_neighbours(&self, own: &[String]) -> Result<Vec<Census>> {
@@ -82,16 +139,16 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
 
     async fn choose(
         &self,
-        roll: &Roll<'_, C, N>,
+        muster: &Muster<'_, C, N>,
         neighbours: &[Census],
         own_node: Option<&str>,
         shrink: &Shrink,
-    ) -> Result<Choices> {
+    ) -> Result<Choices, Setback> {
         if shrink.must_fit {
             self.outside.nomad.load_for_the_model(&self.lineup.settings.pool).await?;
         }
         let choices = self.outside.nomad.read(|cluster| {
-            roll.plan(|groups| drains::choose(groups, Surroundings { cluster, neighbours, own_node }, shrink))
+            muster.plan(|groups| drains::choose(groups, Surroundings { cluster, neighbours, own_node }, shrink))
         });
         Ok(choices.await??)
     }

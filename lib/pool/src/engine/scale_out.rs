@@ -2,10 +2,15 @@
 
 use tidewright_sdk::{Error, Result, target::Scaled};
 
-use super::{Engine, GroupEngine, roll::Roll, scaled};
+use super::{
+    Engine, GroupEngine,
+    muster::{Entry, Muster},
+    scaled,
+};
 use crate::{
     Cloud, Nomad,
     census::Census,
+    memory::Surge,
     plan::{
         Comeback, Hold,
         order::{self, Shares},
@@ -33,17 +38,17 @@ pub struct Growth {
 impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
     pub(super) async fn scale_out(
         &self,
-        roll: Roll<'_, C, N>,
+        muster: Muster<'_, C, N>,
         nodes: u32,
         max: u32,
         writing: &Writing<'_>,
     ) -> Result<Scaled> {
-        let Order { shares, mut shortfall, why } = self.order(&roll, nodes).await?;
+        let Order { shares, mut shortfall, why } = self.order(&muster, nodes).await?;
         let held_by = |census: &Census| census.group.desired - census.stalled;
-        let mut held: u32 = roll.groups.iter().map(|group| held_by(&group.census)).sum();
+        let mut held = muster.plan(order::held);
         let mut added = 0;
         let mut error = None;
-        for group in &roll.groups {
+        for group in &muster.groups {
             let Some(share) = shares.get(&group.engine.settings.group) else { continue };
             let growth = group.engine.grow(&group.census, *share, max, held - held_by(&group.census), writing).await;
             if growth.added > 0 {
@@ -57,24 +62,24 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         }
         match error.or(shortfall.clone().map(Error::from)) {
             Some(error) if added == 0 => Err(error),
-            _ => Ok(scaled(roll.plan(scale::count) + added, shortfall)),
+            _ => Ok(scaled(muster.plan(scale::count) + added, shortfall)),
         }
     }
 
-    async fn order(&self, roll: &Roll<'_, C, N>, nodes: u32) -> Result<Order> {
+    async fn order(&self, muster: &Muster<'_, C, N>, nodes: u32) -> Result<Order> {
         let pool = &self.lineup.settings.pool;
         if !self.lineup.settings.is_one_of_several {
-            let shares = roll.names().into_iter().map(|name| (name, nodes)).collect();
+            let shares = muster.names().into_iter().map(|name| (name, nodes)).collect();
             return Ok(Order { shares, shortfall: None, why: String::new() });
         }
         self.outside.nomad.load_for_the_model(pool).await?;
         let order = self.outside.nomad.read(|cluster| {
-            let sourcing = roll.sourcing(self.lineup.choice, cluster);
-            let demand = self.shared.planners.with(pool, &roll.target, |planner| {
+            let sourcing = muster.sourcing(self.lineup.choice, cluster);
+            let demand = self.shared.planners.with(pool, &muster.target, |planner| {
                 planner.sourcing = Some(sourcing.clone());
                 planner.demand_within(nodes, pool, cluster, self.now())
             });
-            roll.plan(|groups| {
+            muster.plan(|groups| {
                 let shares = order::share_out(groups, &sourcing, &demand, nodes);
                 let is_short = shares.values().sum::<u32>() < nodes;
                 let why_short = || if demand.is_cut_to_fit { Hold::LargerNodes } else { order::why_no_more(groups) };
@@ -83,6 +88,38 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
             })
         });
         Ok(order.await?)
+    }
+}
+
+impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
+    /// Orders replacements, and takes nothing back. `ordered` is told of each group's order.
+    pub(super) async fn order_replacements(
+        &self,
+        muster: &Muster<'_, C, N>,
+        shares: &Shares,
+        max: u32,
+        writing: &Writing<'_>,
+        mut ordered: impl FnMut(&GroupEngine<C, N>, Surge),
+    ) -> Result<()> {
+        let mut held = muster.plan(order::held);
+        for Entry { engine, census } in &muster.groups {
+            let Some(nodes) = shares.get(&engine.settings.group).copied() else { continue };
+            let elsewhere = held - (census.group.desired - census.stalled);
+            let fresh = engine.fresh_census().await?;
+            let raise = engine.plan(&fresh, |snapshot| order::raise(snapshot, fresh.count() + nodes, max, elsewhere));
+            if let Some(hold) = raise.shortfall {
+                return Err(hold.into());
+            }
+            if let Some(step) = &raise.step {
+                engine.write(step, writing).await?;
+            }
+            held += nodes;
+            ordered(
+                engine,
+                Surge { nodes, known_before: fresh.members.into_iter().map(|member| member.instance.id).collect() },
+            );
+        }
+        Ok(())
     }
 }
 

@@ -1,8 +1,9 @@
 //! The status of a policy's groups. It changes nothing, and needs no permit.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
+use tidewright_nomad::Node;
 use tidewright_sdk::{
     Result,
     duration::after,
@@ -11,44 +12,56 @@ use tidewright_sdk::{
 
 use super::{
     Engine,
-    roll::{Roll, Surveyed, Surveys},
+    muster::{Muster, Surveyed, Surveys},
 };
 use crate::{Activities, Cloud, CloudError, LookUp, Nomad, Records, census, lineup::GroupChoice, report};
 
 /// Another policy that has called about a group within this long, and about two intervals, is taken to be live.
 const LIVE: Duration = Duration::from_secs(30);
 
-impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
-    pub async fn status(&self, ask: Ask) -> Result<Status> {
+pub struct Observed<'a, C, N> {
+    pub muster: Muster<'a, C, N>,
+    /// Of each group. They are empty where `unread` says why.
+    activities: Vec<Activities>,
+    unread: Option<CloudError>,
+    left_out: Vec<String>,
+}
+
+impl<'a, C: Cloud, N: Nomad> Engine<'a, C, N> {
+    /// Reads the groups and their activities, as of the last few seconds.
+    pub(super) async fn observe(&self) -> Result<Observed<'a, C, N>> {
         let Surveys { groups, left_out } = self.recent_surveys().await?;
         let mut activities = Vec::new();
         let mut unread = None;
         for records in join_all(groups.iter().map(|group| self.read_records(group))).await {
-            match records {
-                Ok(records) => activities.push(records.activities),
-                // Activities explain; only a strict pool depends on them.
-                Err(error) if self.lineup.settings.strict.activities => return Err(error.into()),
-                Err(error) => {
-                    activities.push(Activities::default());
-                    unread = Some(error);
-                }
-            }
+            activities.push(
+                records.map(|records| records.activities).map_err(|error| unread = Some(error)).unwrap_or_default(),
+            );
         }
-        let roll = self.roll_of(groups).await?;
-        self.hurry_the_background(&roll);
+        Ok(Observed { muster: self.muster_of(groups).await?, activities, unread, left_out })
+    }
+
+    pub async fn status(&self, ask: Ask) -> Result<Status> {
+        let Observed { muster, activities, unread, left_out } = self.observe().await?;
+        // Activities explain; only a strict pool depends on them.
+        if let Some(error) = unread.clone().filter(|_| self.lineup.settings.strict.activities) {
+            return Err(error.into());
+        }
+        self.hurry_the_background(&muster);
         let pool = &self.lineup.settings.pool;
         let status = self.outside.nomad.read(|cluster| {
-            let sourcing = roll.sourcing(self.lineup.choice, cluster);
-            self.shared.planners.with(pool, &roll.target, |planner| planner.sourcing = Some(sourcing));
-            roll.plan(|groups| report::status(groups, &activities, cluster, ask))
+            let sourcing = muster.sourcing(self.lineup.choice, cluster);
+            self.shared.planners.with(pool, &muster.target, |planner| planner.sourcing = Some(sourcing));
+            muster.plan(|groups| report::status(groups, &activities, cluster, ask))
         });
         let mut status = status.await?;
-        status.reach.group.clone_from(&roll.target);
-        for neighbour in self.shared.roster.neighbours(&roll.names(), pool, self.now()) {
+        muster.plan(|groups| self.renewal(|renewal| report::add_news(&mut status, groups, renewal)));
+        status.reach.group.clone_from(&muster.target);
+        for neighbour in self.shared.roster.neighbours(&muster.names(), pool, self.now()) {
             status.reach.doomed.extend(neighbour.memory.lock().doomed.iter().cloned());
         }
         status.warnings.splice(..0, left_out);
-        status.warnings.extend(self.warnings_of_the_lineup(&roll));
+        status.warnings.extend(self.warnings_of_the_lineup(&muster));
         if let Some(unread) = unread {
             // The last event is unknown, so it may have been just now. A plain host would start a cooldown at every call.
             status.last_event = status.last_event.max((ask != Ask::Plain).then(|| self.now()));
@@ -68,11 +81,17 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         Ok(records)
     }
 
-    /// Nothing in Nomad shows that a launch has failed, or that a parked node's instance is back.
-    fn hurry_the_background(&self, roll: &Roll<C, N>) {
-        for group in &roll.groups {
+    /// Nothing in Nomad shows that a launch has failed, that a hook holds an instance, or that a parked node's instance is back.
+    fn hurry_the_background(&self, muster: &Muster<C, N>) {
+        for group in &muster.groups {
             let mut memory = group.engine.memory.lock();
-            if group.census.stalled > 0 {
+            let has_left = |node: &Arc<Node>| {
+                node.attributes.get(group.census.attribute).is_some_and(|id| memory.was_member.get(id) == Some(&true))
+            };
+            if group.census.stalled > 0
+                || !group.census.waiting.is_empty()
+                || group.census.shut_down.iter().any(has_left)
+            {
                 memory.poll_by(self.now());
             } else if !group.census.retirements.is_empty() {
                 memory.poll_by(after(self.now(), group.engine.settings.retry_interval));
@@ -80,7 +99,7 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         }
     }
 
-    fn warnings_of_the_lineup(&self, roll: &Roll<C, N>) -> Vec<String> {
+    fn warnings_of_the_lineup(&self, muster: &Muster<C, N>) -> Vec<String> {
         let naming = &self.lineup.naming;
         let live = LIVE + self.lineup.settings.status_period.saturating_mul(3);
         let shared = |name: String| {
@@ -89,9 +108,10 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
                 "{name} is also scaled by the policy for {other}, so both count its nodes; keep it in one policy"
             ))
         };
-        let mut warnings: Vec<String> = roll.names().into_iter().filter_map(shared).collect();
-        let unpriced = roll.groups.iter().find(|group| group.census.price().is_none());
-        if let Some(group) = unpriced.filter(|_| roll.groups.len() > 1 && self.lineup.choice == GroupChoice::Cheapest) {
+        let mut warnings: Vec<String> = muster.names().into_iter().filter_map(shared).collect();
+        let unpriced = muster.groups.iter().find(|group| group.census.price().is_none());
+        if let Some(group) = unpriced.filter(|_| muster.groups.len() > 1 && self.lineup.choice == GroupChoice::Cheapest)
+        {
             warnings.push(format!(
                 "the price of {} is unknown, so group_choice \"cheapest\" acts as \"ordered\"; tag it with tidewright/price",
                 group.engine.settings.group
@@ -102,23 +122,25 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
 
     /// Each group's shape, price, counts and backoff.
     pub async fn groups(&self) -> Result<Vec<GroupReport>> {
-        let roll = self.roll_of(self.recent_surveys().await?.groups).await?;
+        let muster = self.muster_of(self.recent_surveys().await?.groups).await?;
         let reports = self.outside.nomad.read(|cluster| {
-            let sourcing = roll.sourcing(self.lineup.choice, cluster);
-            roll.plan(|groups| report::groups(groups, &sourcing))
+            let sourcing = muster.sourcing(self.lineup.choice, cluster);
+            muster.plan(|groups| report::groups(groups, &sourcing))
         });
         Ok(reports.await?)
     }
 
-    /// The look-ups that are due. A policy's only group needs none, unless it is empty and its last nodes were too small.
+    /// The look-ups that are due. A policy's only group needs them to find outdated nodes, or if it is empty and
+    /// its last nodes were too small.
     pub async fn look_ups(&self) -> Result<Vec<LookUp>> {
         let settings = &self.lineup.settings;
         let has_hopeless_work =
             self.shared.planners.with_all(&settings.pool, |all| all.values().any(|planner| planner.has_hopeless_work));
-        if !settings.is_one_of_several && !has_hopeless_work {
+        let always = settings.is_one_of_several || settings.replacing.outdated;
+        if !always && !has_hopeless_work {
             return Ok(Vec::new());
         }
-        let needs_one = |group: &Surveyed<C, N>| settings.is_one_of_several || group.survey.group.instances.is_empty();
+        let needs_one = |group: &Surveyed<C, N>| always || group.survey.group.instances.is_empty();
         let begin = |group: Surveyed<C, N>| {
             LookUp::begin(&group.engine.memory, &group.survey, settings.is_one_of_several, self.now())
         };

@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tidewright_sdk::{Error, Result, duration::after};
+use tidewright_sdk::{Error, Result, duration::after, target::Began};
 
 use super::GroupEngine;
 use crate::{
-    Cloud, CloudError, Nomad, Vacancy,
+    Cloud, CloudError, HookAnswer, Nomad, Vacancy,
     memory::{Attempts, Refusal},
     plan::{Comeback, Step},
     writers::Writing,
@@ -38,16 +38,31 @@ impl<C: Cloud, N: Nomad> GroupEngine<'_, C, N> {
                 self.cloud().note_write(group);
                 answer?;
             }
-            Step::StartDrain { node, drain, mark }
-            | Step::RepeatDrain { node, drain, mark }
-            | Step::Park { node, drain, mark } => nomad.drain(&node.id, Some(*drain), mark.to_meta()).await?,
+            Step::StartDrain { node, drain, mark } => {
+                nomad.drain(&node.id, Some(*drain), mark.to_meta()).await?;
+                let began = Began { instance: mark.instance.clone(), cause: mark.cause, at: self.now() };
+                self.memory.lock().note_began(began);
+            }
+            Step::RepeatDrain { node, drain, mark } | Step::Park { node, drain, mark } => {
+                nomad.drain(&node.id, Some(*drain), mark.to_meta()).await?
+            }
+            Step::Hook { hook, instance, answer } => {
+                let is_held = self.outside.cloud.answer_hook(&self.settings.group, hook, instance, *answer).await?;
+                let mut memory = self.memory.lock();
+                let held = memory.hooks.held.entry(instance.clone()).or_default();
+                held.is_done = !is_held || *answer == HookAnswer::Release;
+                let is_first = held.last_heartbeat.replace(self.now()).is_none();
+                if !is_held || !(is_first || held.is_done) {
+                    return Ok(());
+                }
+            }
             Step::CancelDrain { node, mark, .. } => nomad.drain(&node.id, None, mark.to_meta()).await?,
             Step::MakeEligible { node, instance, .. } => {
                 nomad.make_eligible(&node.id).await?;
                 self.memory.lock().attempts.remove(instance);
             }
             Step::Terminate { instance, .. } | Step::Replace { instance } => {
-                let vacancy = if matches!(step, Step::Replace { .. }) { Vacancy::Refill } else { Vacancy::Close };
+                let vacancy = if let Step::Terminate { vacancy, .. } = step { *vacancy } else { Vacancy::Refill };
                 if !self.terminate(instance, vacancy).await {
                     return Ok(());
                 }

@@ -19,6 +19,7 @@ use super::{
     need::Need,
     rivals::{Lot, Rivals},
     room::Room,
+    shape::Shape,
     volumes,
 };
 use crate::Pool;
@@ -65,6 +66,8 @@ pub struct DrainCheck<'a> {
     /// One for each room.
     is_removed: Vec<bool>,
     movers: Movers<'a>,
+    /// The shapes that [`Self::suppose`] takes its nodes from.
+    shapes: &'a [Shape],
     effort: usize,
 }
 
@@ -75,6 +78,16 @@ impl<'a> DrainCheck<'a> {
         pool: &Pool,
         cluster: &Cluster,
         doomed: &BTreeSet<String>,
+        check: impl FnOnce(DrainCheck) -> T,
+    ) -> T {
+        Self::with_shapes(pool, cluster, doomed, &[], check)
+    }
+
+    pub fn with_shapes<T>(
+        pool: &Pool,
+        cluster: &Cluster,
+        doomed: &BTreeSet<String>,
+        shapes: &[Shape],
         check: impl FnOnce(DrainCheck) -> T,
     ) -> T {
         let blocked = blocked_groups(cluster);
@@ -97,7 +110,31 @@ impl<'a> DrainCheck<'a> {
             }
         }
         let indexes = rooms.iter().enumerate().map(|(index, room)| (room.node.id.as_str(), index)).collect();
-        check(DrainCheck { is_removed: vec![false; rooms.len()], rooms, indexes, movers, effort: 0 })
+        check(DrainCheck { is_removed: vec![false; rooms.len()], rooms, indexes, movers, shapes, effort: 0 })
+    }
+
+    /// Adds an empty node of the shape with this index.
+    pub fn suppose(&mut self, shape: usize) {
+        self.rooms.push(self.shapes[shape].room());
+        self.is_removed.push(false);
+    }
+
+    /// Undoes all that `attempt` has supposed and removed, unless it returns true.
+    pub fn attempt(&mut self, attempt: impl FnOnce(&mut Self) -> bool) -> bool {
+        let is_removed = self.is_removed.clone();
+        let moving = self.movers.moving.clone();
+        self.effort += is_removed.len() / 16 + moving.len();
+        let is_kept = attempt(self);
+        if !is_kept {
+            self.rooms.truncate(is_removed.len());
+            self.is_removed = is_removed;
+            self.movers.moving = moving;
+        }
+        is_kept
+    }
+
+    pub fn remove_one(&mut self, node: &str) -> Result<(), Misfit> {
+        self.remove_up_to(1, &[node]).pop().unwrap_or(Err(Misfit::TooMuchToCheck))
     }
 
     /// Removes up to `most` of these nodes, the earlier ones first. Returns a verdict for each that it came to.

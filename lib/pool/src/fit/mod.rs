@@ -4,6 +4,7 @@ mod blocked;
 mod constraint;
 mod demand;
 mod drain;
+mod guess;
 mod market;
 mod mix;
 mod movers;
@@ -24,7 +25,7 @@ use std::collections::BTreeSet;
 
 pub use demand::{Demand, Planner};
 pub use drain::{DrainCheck, Misfit};
-pub use room::Guess;
+pub use guess::Guess;
 pub use shape::Shape;
 pub use source::{Basis, Source, Sourcing};
 use tidewright_nomad::{Alloc, Cluster, GroupId, JobId, VolumeId};

@@ -4,7 +4,7 @@ use std::fmt;
 
 use tidewright_nomad::{Constraint, Device};
 
-use super::room::Guess;
+use super::guess::Guess;
 
 pub type Verdict<'a> = Result<(), Obstacle<'a>>;
 

@@ -1,20 +1,10 @@
 //! What is still free on a node, real or yet to be launched.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use tidewright_nomad::{Alloc, Binding, Cluster, Device, GroupId, Node, Resources, TaskGroup};
 
-use super::ports::Ports;
-
-/// What is known for sure of a node that has been put together from tags and a machine type.
-#[derive(Clone)]
-pub struct Guess {
-    /// Targets of constraints, such as `${attr.cpu.arch}`.
-    pub known: BTreeSet<String>,
-    pub has_no_devices: bool,
-    /// No node of the pool has been seen, so it is taken to have every driver.
-    pub is_bare: bool,
-}
+use super::{guess::Guess, ports::Ports};
 
 pub struct Room<'a> {
     pub node: &'a Node,

@@ -4,14 +4,14 @@ use std::{cmp::Reverse, collections::HashMap};
 
 use tidewright_nomad::{Alloc, Cluster, Node};
 
-use super::room::{Guess, Room};
+use super::{guess::Guess, room::Room};
 
 const MOST_SHAPES: usize = 16;
 /// Of each kind of node, so many of the newest and of the oldest are searched for system jobs.
 const SAMPLE: usize = 32;
 
 /// A node that a new one would be like, and the system allocations that it would get.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Shape {
     pub node: Node,
     system: Vec<Alloc>,

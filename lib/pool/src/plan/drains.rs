@@ -7,7 +7,8 @@ use std::{
     time::Duration,
 };
 
-use tidewright_nomad::{Alloc, Cluster, Node};
+use tidewright_nomad::{Alloc, Cluster, Node, NodeStatus, Work};
+use tidewright_sdk::target::Cause;
 
 use super::{
     hold::{Hold, Kept},
@@ -16,10 +17,10 @@ use super::{
     step::Step,
 };
 use crate::{
-    Drain,
+    Drain, Settings,
     census::Census,
     fit::{DrainCheck, Misfit},
-    mark::{Found, Mark},
+    mark::{Found, Mark, open_request},
     member::{Member, Standing},
     rule::{Stay, Terms, may_go},
 };
@@ -39,6 +40,7 @@ pub struct Choice {
     pub group: usize,
     pub node: Arc<Node>,
     member: Member,
+    cause: Cause,
     /// The allocations whose move was judged. None if no fit is needed.
     judged: Option<Vec<Box<str>>>,
     /// Whether this Nomad never runs batch work again that a deadline has stopped.
@@ -56,12 +58,13 @@ struct Candidate<'a> {
     group: usize,
     member: &'a Member,
     node: &'a Arc<Node>,
+    cause: Cause,
 }
 
 /// Lower goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
-    is_current: bool,
+    may_stay: bool,
     work_for_its_price: u64,
     price: Reverse<u64>,
     by_selector: [u64; 3],
@@ -75,8 +78,11 @@ pub fn choose(groups: &[Snapshot], around: Surroundings, shrink: &Shrink) -> Res
     for (group, Snapshot { census, settings, .. }) in groups.iter().enumerate() {
         for member in census.members.iter().filter(|member| member.standing == Standing::Serving) {
             let Some(node) = &member.node else { continue };
-            match may_go(node, around.cluster.allocs_on(&node.id), Terms::of_drain(member, settings, around.own_node)) {
-                Ok(()) => candidates.push(Candidate { group, member, node }),
+            let cause = shrink.only.as_ref().map_or(Some(Cause::Surplus), |only| only.get(&node.id).copied());
+            let Some(cause) = cause.filter(|_| !member.is_surge) else { continue };
+            let terms = Terms::of_replacement(member, settings, around.own_node, cause);
+            match may_go(node, around.cluster.allocs_on(&node.id), terms) {
+                Ok(()) => candidates.push(Candidate { group, member, node, cause }),
                 Err(why) => kept.push(Kept { instance: member.instance.id.clone(), why }),
             }
         }
@@ -89,7 +95,7 @@ pub fn choose(groups: &[Snapshot], around: Surroundings, shrink: &Shrink) -> Res
 
     let mut chosen = Vec::new();
     let mut misfits = Vec::new();
-    for (Candidate { group, member, node }, verdict) in verdicts {
+    for (Candidate { group, member, node, cause }, verdict) in verdicts {
         let services = around.cluster.allocs_on(&node.id).filter(|alloc| alloc.must_move());
         match verdict {
             Err(why) => misfits.push(Kept { instance: member.instance.id.clone(), why: Stay::Misfit(why) }),
@@ -97,6 +103,7 @@ pub fn choose(groups: &[Snapshot], around: Surroundings, shrink: &Shrink) -> Res
                 group,
                 node: node.clone(),
                 member: member.clone(),
+                cause,
                 judged: shrink.must_fit.then(|| services.map(|alloc| alloc.id.clone()).collect()),
                 loses_batch_work: around.cluster.loses_batch_work_at_a_deadline(),
             }),
@@ -111,13 +118,14 @@ pub fn choose(groups: &[Snapshot], around: Surroundings, shrink: &Shrink) -> Res
 }
 
 fn rank(candidate: &Candidate, groups: &[Snapshot], is_priced: bool, cluster: &Cluster) -> Rank {
-    let Snapshot { census, settings, .. } = groups[candidate.group];
+    let Snapshot { census, settings, now, .. } = groups[candidate.group];
+    let is_due = candidate.member.due(&settings.replacing, now).is_some();
     let price = census.price().filter(|_| is_priced);
     let work = cluster.allocs_on(&candidate.node.id).filter(|alloc| alloc.is_wanted() && !alloc.is_system());
     let work_for =
         |price: f64| work.map(|alloc| alloc.resources.cpu + alloc.resources.memory).sum::<u64>() as f64 / price;
     Rank {
-        is_current: !(settings.is_one_of_several && candidate.member.is_outdated),
+        may_stay: !(is_due || (settings.is_one_of_several && candidate.member.is_outdated)),
         work_for_its_price: price.map_or(0, |price| (work_for(price.max(1e-6)) * 1000.0) as u64),
         price: Reverse(price.map_or(0, |price| (price * 1e6) as u64)),
         by_selector: settings.selector.rank(cluster, candidate.node),
@@ -200,28 +208,56 @@ fn fitting<'a>(
 /// None if the node is no longer as it was when it was chosen.
 pub fn start(Snapshot { census, settings, .. }: Snapshot, choice: &Choice, fresh: FreshNode) -> Option<Step> {
     let FreshNode { node, work } = fresh;
-    may_go(&node, work.allocs.iter(), Terms::of_drain(&choice.member, settings, None)).ok()?;
+    may_go(&node, work.allocs.iter(), Terms::of_replacement(&choice.member, settings, None, choice.cause)).ok()?;
     let is_unjudged =
         |alloc: &Alloc| alloc.must_move() && choice.judged.as_ref().is_some_and(|ids| !ids.contains(&alloc.id));
     if !node.is_serving() || work.allocs.iter().any(is_unjudged) {
         return None;
     }
-    let only_if_empty = settings.selector.takes_only_empty();
-    let would_lose_work =
-        choice.loses_batch_work && work.allocs.iter().any(|alloc| alloc.is_batch() && alloc.is_wanted());
+    let only_if_empty = choice.cause == Cause::Surplus && settings.selector.takes_only_empty();
     // With no deadline, work that lands on an empty node at the last moment is never killed.
-    let has_no_deadline = only_if_empty || (would_lose_work && !settings.deadline_is_set);
-    let drain =
-        Drain { deadline: if has_no_deadline { Duration::ZERO } else { settings.drain.deadline }, ..settings.drain };
-    let mark = Mark {
+    let deadline = if only_if_empty { Duration::ZERO } else { deadline_for(&work, choice.loses_batch_work, settings) };
+    let mark = Mark { only_if_empty, ..new_mark(census, settings, &node, &choice.member.instance.id, choice.cause) };
+    Some(Step::StartDrain { node, drain: Drain { deadline, ..settings.drain }, mark })
+}
+
+/// Zero for none. `loses_batch_work` says that this Nomad never runs batch work again that a deadline has stopped.
+pub fn deadline_for(work: &Work, loses_batch_work: bool, settings: &Settings) -> Duration {
+    let would_lose_work = loses_batch_work && work.allocs.iter().any(|alloc| alloc.is_batch() && alloc.is_wanted());
+    if would_lose_work && !settings.deadline_is_set { Duration::ZERO } else { settings.drain.deadline }
+}
+
+pub fn new_mark(census: &Census, settings: &Settings, node: &Node, instance: &str, cause: Cause) -> Mark {
+    Mark {
         group: census.group.id.clone(),
-        instance: choice.member.instance.id.clone(),
+        instance: instance.into(),
         after: node.modify_index,
         purge: settings.purge,
-        ignore_system_jobs: drain.ignore_system_jobs,
-        only_if_empty,
+        ignore_system_jobs: settings.drain.ignore_system_jobs,
         found: settings.found_by.clone().map(|by| Found { by, name: settings.group.clone() }),
+        cause,
+        request: open_request(node).map(Into::into),
         ..Mark::default()
-    };
-    Some(Step::StartDrain { node, drain, mark })
+    }
+}
+
+/// Takes over a node that an operator has drained by hand, and then asked us to retire.
+pub fn adopt(
+    Snapshot { census, settings, .. }: Snapshot,
+    member: &Member,
+    fresh: FreshNode,
+    own_node: Option<&str>,
+) -> Option<Step> {
+    let FreshNode { node, work } = fresh;
+    may_go(&node, work.allocs.iter(), Terms::of_replacement(member, settings, own_node, Cause::Operator)).ok()?;
+    let mark = new_mark(census, settings, &node, &member.instance.id, Cause::Operator);
+    (is_ready_to_adopt(&node) && work.allocs.iter().all(Alloc::is_system)).then_some(Step::StartDrain {
+        node,
+        drain: settings.drain,
+        mark,
+    })
+}
+
+pub fn is_ready_to_adopt(node: &Node) -> bool {
+    open_request(node).is_some() && node.ineligible && !node.draining && node.status == NodeStatus::Ready
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
 use tidewright_nomad::Sight;
 
 use crate::{Settings, census::Share, launches::Backoff, rule::Stay};
@@ -46,6 +47,20 @@ pub enum Hold {
     LargerNodes,
     /// Each group's name, and what holds it.
     OfGroups(Vec<(String, Hold)>),
+    /// New nodes serve, and the nodes that they replace are about to be drained.
+    Replacing,
+    Paused,
+    OffSchedule(Option<Timestamp>),
+    /// For this instance to join, or for a launch.
+    Joining(Option<String>),
+    NeverJoined(String),
+    Budget(u32),
+    Leaving,
+    NoRoomToSurge {
+        ceiling: u32,
+    },
+    /// The host does not say what its policy wants.
+    NoIntent,
     /// Above `max`, nodes go unchecked, but only as far as this.
     DownToMax(u32),
     Outage(Share),
@@ -75,6 +90,13 @@ pub struct Kept {
 }
 
 impl Hold {
+    pub fn is_only_of_minimum_sizes(&self) -> bool {
+        match self {
+            Self::OfGroups(holds) => holds.iter().all(|(_, hold)| hold.is_only_of_minimum_sizes()),
+            other => matches!(other, Self::MinimumSize(_)),
+        }
+    }
+
     /// Nomad shows a busy node as empty to a token that may not read its allocations.
     pub fn unless_sighted(sight: Sight, settings: &Settings) -> Result<(), Self> {
         match sight {
@@ -136,6 +158,24 @@ impl fmt::Display for Hold {
                 let each: Vec<_> = holds.iter().map(|(group, hold)| format!("{group}: {hold}")).collect();
                 f.write_str(&some_of(&each, "; "))
             }
+            Self::Replacing => write!(f, "new nodes are about to replace others"),
+            Self::Paused => write!(f, "the policy is paused or off schedule"),
+            Self::OffSchedule(Some(next)) => write!(f, "waiting for replacement_schedule, at {next:.0}"),
+            Self::OffSchedule(None) => write!(f, "waiting for replacement_schedule"),
+            Self::Joining(Some(instance)) => write!(f, "waiting for {instance} to join"),
+            Self::Joining(None) => write!(f, "waiting for a launch"),
+            Self::NeverJoined(instance) => {
+                write!(
+                    f,
+                    "stopped, since {instance} never joined the pool; mend the template, and terminate that instance"
+                )
+            }
+            Self::Leaving => write!(f, "waiting for nodes to leave, to stay within max plus max_surge"),
+            Self::Budget(budget) => write!(f, "waiting for drains to end, since replacement_budget is {budget}"),
+            Self::NoRoomToSurge { ceiling } => {
+                write!(f, "a replacement must serve first, and max plus max_surge is {ceiling}; raise max_surge")
+            }
+            Self::NoIntent => write!(f, "that needs Tidewright's agent, and a policy that is no dry run"),
             Self::DownToMax(max) => write!(f, "it comes down to max {max} first"),
             Self::Outage(Share { some, of }) => {
                 write!(f, "{some} of {of} instances have down nodes, so nothing is removed")

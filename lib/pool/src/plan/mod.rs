@@ -3,10 +3,16 @@
 //! A choice is made twice: on the watched state, to find what is worth doing, and again on fresh reads, just before the
 //! write. Only the second gives a [`Step`].
 
+mod costly;
 pub mod drains;
 mod estimate;
+pub mod forced;
 mod hold;
+mod learn;
 pub mod order;
+pub mod renewal;
+pub mod replace;
+pub mod request;
 pub mod scale;
 mod snapshot;
 pub mod sources;

@@ -2,12 +2,13 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use tidewright_nomad::NodeStatus;
+use tidewright_nomad::{Node, NodeStatus};
+use tidewright_sdk::target::Cause;
 
 use super::{hold::Hold, snapshot::Snapshot, step::Step};
 use crate::{
     Lifecycle,
-    fit::{Demand, Source, Sourcing},
+    fit::{Demand, Shape, Source, Sourcing},
     retirement::Retirement,
 };
 
@@ -28,6 +29,7 @@ pub fn returnable(Snapshot { census, memory, now, .. }: Snapshot) -> Vec<String>
             retirement.member.as_ref().is_some_and(|member| member.instance.lifecycle == Lifecycle::InService);
         // A parked node that is back counts as starting already.
         is_in_service
+            && retirement.mark.cause == Cause::Surplus
             && !retirement.mark.parked
             && retirement.node.status == NodeStatus::Ready
             && !retirement.is_committed(memory, now)
@@ -75,6 +77,34 @@ pub fn share_out(groups: &[Snapshot], sourcing: &Sourcing, demand: &Demand, node
     }
     shares.retain(|_, share| *share > 0);
     shares
+}
+
+/// The places that the groups hold against the policy's `max`.
+pub fn held(groups: &[Snapshot]) -> u32 {
+    groups.iter().map(|group| group.census.group.desired - group.census.stalled).sum()
+}
+
+/// The group to order one node's replacement from: its own, else the first whose nodes are as large. `shares` are
+/// ordered already.
+pub fn source_for(
+    node: &Node,
+    own: &Snapshot,
+    groups: &[Snapshot],
+    sourcing: &Sourcing,
+    shares: &Shares,
+) -> Option<usize> {
+    let can_launch = |source: &Source| {
+        let ordered = shares.get(&source.name).copied().unwrap_or(0);
+        groups.iter().any(|group| group.settings.group == source.name && launchable(*group) > ordered)
+    };
+    let is_as_large = |source: &Source| {
+        let has = |shape: &Shape| {
+            shape.node.capacity.cpu >= node.capacity.cpu && shape.node.capacity.memory >= node.capacity.memory
+        };
+        source.shapes.first().is_some_and(has) && source.has_devices() != node.devices.is_empty()
+    };
+    let own = sourcing.sources.iter().position(|source| source.name == own.settings.group && can_launch(source));
+    own.or_else(|| sourcing.sources.iter().position(|source| is_as_large(source) && can_launch(source)))
 }
 
 /// Why no group can add more.

@@ -2,10 +2,10 @@
 
 use tidewright_sdk::target::Action;
 
-use super::{hold::Hold, snapshot::Snapshot};
+use super::{hold::Hold, renewal::Causes, snapshot::Snapshot};
 use crate::{
     census::{Census, Share},
-    member::{Counted, Member},
+    member::{Counted, Member, Standing},
     retirement::Stage,
 };
 
@@ -24,6 +24,14 @@ pub struct Shrink {
     pub limit: Option<Hold>,
     /// The most that each group may give.
     pub quotas: Vec<u32>,
+    /// The nodes to choose from, if they are being replaced.
+    pub only: Option<Causes>,
+}
+
+impl Shrink {
+    pub fn by(nodes: u32, must_fit: bool) -> Self {
+        Self { nodes, must_fit, limit: None, quotas: Vec::new(), only: None }
+    }
 }
 
 pub fn total(groups: &[Snapshot], counted: Counted) -> u32 {
@@ -52,24 +60,39 @@ pub fn course(groups: &[Snapshot], action: &Action, wanted: u32, goes_by_fit: bo
         return Err(Hold::ServingFell { then, now: serving });
     }
 
-    let mut shrink =
-        Shrink { nodes: count - wanted, must_fit: false, limit: None, quotas: vec![u32::MAX; groups.len()] };
+    if groups
+        .iter()
+        .flat_map(|group| &group.census.members)
+        .any(|member| member.is_surge && member.standing == Standing::Serving)
+    {
+        return Err(Hold::Replacing);
+    }
+
+    let checks_fit = groups.iter().any(|group| group.settings.fit_check);
+    let mut shrink = Shrink::by(count - wanted, false);
     match action.max {
         Some(max) if count > max && wanted > 0 => {
             shrink.nodes = count - wanted.max(max);
             shrink.limit = (wanted < max).then_some(Hold::DownToMax(max));
+            // A surge that a crash has made ordinary capacity is no reason to strand work.
+            shrink.must_fit = checks_fit && groups.iter().any(|group| may_be_a_lost_surge(*group, count - max));
         }
         // A pool that is sent to 0 is meant to stop its work. But `required_nodes` says 0 only of nodes that nobody
         // needs, and another group of the pool may have come to need them since.
         max => {
             let keeps_its_work = wanted > 0 || (goes_by_fit && max != Some(0));
-            shrink.must_fit = keeps_its_work && groups.iter().any(|group| group.settings.fit_check);
+            shrink.must_fit = keeps_its_work && checks_fit;
         }
     }
     allow(groups, &[], shrink).map(Course::In)
 }
 
-fn retirements_at(stage: Stage, census: &Census) -> u32 {
+fn may_be_a_lost_surge(Snapshot { census, settings, now, .. }: Snapshot, above_max: u32) -> bool {
+    let has_due_nodes = census.members.iter().any(|member| member.due(&settings.replacing, now).is_some());
+    above_max <= settings.max_surge && (settings.replacing.is_on() || has_due_nodes)
+}
+
+pub fn retirements_at(stage: Stage, census: &Census) -> u32 {
     census.retirements.iter().filter(|retirement| retirement.stage == stage).count() as u32
 }
 
@@ -125,8 +148,13 @@ fn quota(Snapshot { census, memory, now, .. }: Snapshot, rollout: Option<String>
     if let Some(why) = of_the_cloud.or(excess(census, "the group")).or(refused) {
         return Quota { nodes: 0, why };
     }
+    Quota { nodes: above_minimum(census), why: Hold::MinimumSize(group.min) }
+}
+
+/// How many more nodes the group's minimum size lets go.
+pub fn above_minimum(census: &Census) -> u32 {
     let going = retirements_at(Stage::Draining, census) + retirements_at(Stage::Empty, census);
-    Quota { nodes: group.desired.saturating_sub(going).saturating_sub(group.min), why: Hold::MinimumSize(group.min) }
+    census.group.desired.saturating_sub(going).saturating_sub(census.group.min)
 }
 
 /// `name` is what the sentence calls the group.

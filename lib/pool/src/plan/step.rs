@@ -6,7 +6,7 @@ use tidewright_nomad::Node;
 
 use super::hold::Hold;
 use crate::{
-    Drain,
+    Drain, HookAnswer, Vacancy,
     mark::{Claim, Mark, claim},
     rule::Stay,
 };
@@ -55,6 +55,12 @@ pub enum Step {
         node: Arc<Node>,
         instance: String,
         copying: Vec<String>,
+        vacancy: Vacancy,
+    },
+    Hook {
+        hook: String,
+        instance: String,
+        answer: HookAnswer,
     },
     /// Terminates an instance that never joined, and has its place filled again.
     Replace {
@@ -77,12 +83,15 @@ pub enum Comeback {
 }
 
 impl Step {
-    /// The next write that undoes a retirement. None if someone else has taken the node over.
+    /// The next write that undoes a retirement. None if it is forced, or someone else has taken the node over.
     ///
     /// It takes two, because only the eligibility call makes Nomad retry blocked work. The first leaves a mark that says
     /// so, in case we die between them.
     pub fn to_take_back(node: Arc<Node>, group: &str, why: Comeback) -> Option<Self> {
         let Claim::Ours(mark) = claim(&node, group) else { return None };
+        if mark.cause.is_forced() && !mark.parked {
+            return None;
+        }
         Some(match node.draining {
             true => Self::CancelDrain { node, mark: Mark { returning: true, ..mark }, why },
             false => Self::MakeEligible { node, instance: mark.instance, why },
@@ -102,7 +111,13 @@ impl fmt::Display for Step {
             Self::Withdraw { group, from, to } => {
                 write!(f, "withdrew the failed order of {group}: its desired capacity went from {from} to {to}")
             }
-            Self::StartDrain { node, mark, .. } => write!(f, "draining {} ({})", node.name, mark.instance),
+            Self::StartDrain { node, mark, .. } => {
+                write!(f, "draining {} ({}): {}", node.name, mark.instance, mark.cause)
+            }
+            Self::Hook { hook, instance, answer: HookAnswer::Release } => {
+                write!(f, "released {instance} from the hook {hook}")
+            }
+            Self::Hook { hook, instance, .. } => write!(f, "the hook {hook} holds {instance} while it drains"),
             Self::RepeatDrain { node, .. } => {
                 write!(f, "sent the drain of {} again, since its work has ended and Nomad has not ended it", node.name)
             }
@@ -111,7 +126,7 @@ impl fmt::Display for Step {
             }
             Self::CancelDrain { node, mark, .. } => write!(f, "ended the drain of {} ({})", node.name, mark.instance),
             Self::MakeEligible { node, instance, why } => write!(f, "took back {} ({instance}): {why}", node.name),
-            Self::Terminate { node, instance, copying } => {
+            Self::Terminate { node, instance, copying, .. } => {
                 write!(f, "terminating {instance}, whose node {} has drained", node.name)?;
                 if !copying.is_empty() {
                     write!(f, "; node_disk_copy_timeout ran out: {} may lose the disk", copying.join(", "))?;

@@ -7,12 +7,15 @@ use tidewright_nomad::{Cluster, Node, NodeStatus};
 use tidewright_sdk::duration::after;
 
 use super::{
+    drains::is_ready_to_adopt,
+    forced::HEARTBEAT,
     hold::Hold,
     snapshot::Snapshot,
     step::{Comeback, Step},
 };
 use crate::{
-    Activities, Drain, Lifecycle,
+    Activities, Drain, Lifecycle, Vacancy,
+    census::Waiting,
     mark::Mark,
     member::{Member, Standing},
     memory::Attempts,
@@ -22,6 +25,9 @@ use crate::{
 
 /// Nomad looks at a drain again only if its deadline changes, so a repeat always has one. No work is left for it to stop.
 const REPEAT_DEADLINE: Duration = Duration::from_secs(60);
+
+/// How often an instance that our hook holds is looked at.
+const WHILE_HELD: Duration = Duration::from_secs(5);
 
 /// What is worth a fresh look.
 #[derive(Clone, Debug)]
@@ -38,6 +44,13 @@ pub enum Chore {
     },
     NeverJoined,
     FailedOrder,
+    Hook {
+        instance: String,
+    },
+    /// A node that an operator has drained, and asked us to retire.
+    HandDrained {
+        node: String,
+    },
 }
 
 pub struct Agenda {
@@ -78,11 +91,24 @@ pub fn agenda(snapshot: Snapshot) -> Agenda {
     if settings.replace_never_joined && census.members.iter().any(|member| member.standing == Standing::NeverJoined) {
         chores.push(Chore::NeverJoined);
     }
+    let is_open = |waiting: &&Waiting| !memory.hooks.held.get(&waiting.instance).is_some_and(|held| held.is_done);
+    chores.extend(
+        census.waiting.iter().filter(is_open).map(|waiting| Chore::Hook { instance: waiting.instance.clone() }),
+    );
+    let cordoned =
+        census.members.iter().filter(|member| matches!(member.standing, Standing::Cordoned | Standing::InDoubt));
+    let requested = cordoned.filter_map(|member| member.node.as_ref()).filter(|node| is_ready_to_adopt(node));
+    chores.extend(requested.filter(|_| settings.may_start).map(|node| Chore::HandDrained { node: node.id.clone() }));
     if settings.may_start && census.stalled > 0 {
         chores.push(Chore::FailedOrder);
     }
     let timers = memory.attempts.values().map(|attempts| attempts.not_before).chain(memory.repeat_at.values().copied());
-    let poll = census.awaits_the_cloud().then(|| after(now, settings.retry_interval));
+    let interval = match (&settings.hook, census.waiting.iter().any(|waiting| is_open(&waiting))) {
+        (Some(_), true) => Some(settings.retry_interval.min(WHILE_HELD)),
+        (Some(_), false) => Some(settings.retry_interval.min(HEARTBEAT)),
+        (None, _) => census.awaits_the_cloud().then_some(settings.retry_interval),
+    };
+    let poll = interval.map(|interval| after(now, interval));
     Agenda { chores, next_poll: timers.filter(|time| *time > now).chain(poll).min().unwrap_or(Timestamp::MAX) }
 }
 
@@ -102,7 +128,8 @@ fn next_of(snapshot: Snapshot, retirement: &Retirement) -> Next {
     if memory.attempts.get(&mark.instance).is_some_and(|attempts| now < attempts.not_before) {
         Next::Wait
     } else if let Err(why) = can_end(snapshot, retirement) {
-        Next::TakeBack(why)
+        // A forced one is left for the cloud to end.
+        if mark.cause.is_forced() { Next::Wait } else { Next::TakeBack(why) }
     } else if *stage == Stage::Empty && is_copying {
         Next::AwaitDiskCopies
     } else if *stage == Stage::Empty && is_calm {
@@ -115,15 +142,19 @@ fn next_of(snapshot: Snapshot, retirement: &Retirement) -> Next {
 }
 
 /// Whether the retirement can end in a termination.
-fn can_end(Snapshot { census, settings, memory, .. }: Snapshot, retirement: &Retirement) -> Result<(), Comeback> {
+fn can_end(Snapshot { census, settings, memory, now }: Snapshot, retirement: &Retirement) -> Result<(), Comeback> {
     let Retirement { node, mark, waiting_for, member: Some(member), .. } = retirement else { return Ok(()) };
-    if let Some(why) = memory.attempts.get(&mark.instance).and_then(|attempts| attempts.refused.clone()) {
+    // A forced one cannot be taken back, so it is asked for again after a while.
+    let still_counts = !mark.cause.is_forced() || memory.recent_refusal(now).is_some();
+    let refused = memory.attempts.get(&mark.instance).and_then(|attempts| attempts.refused.clone());
+    if let Some(why) = refused.filter(|_| still_counts) {
         return Err(Comeback::Held(Hold::Refused(why)));
     }
     may_go(node, waiting_for.iter(), Terms::of_termination(member, settings, mark.only_if_empty))
         .map_err(Comeback::MayNotGo)?;
     let group = &census.group;
-    let at_its_minimum = (group.desired <= group.min).then_some(Hold::MinimumSize(group.min));
+    let at_its_minimum =
+        (group.desired <= group.min && !mark.cause.is_forced()).then_some(Hold::MinimumSize(group.min));
     at_its_minimum.or(group.no_terminations.clone().map(Hold::Cloud)).map_or(Ok(()), |hold| Err(Comeback::Held(hold)))
 }
 
@@ -149,13 +180,15 @@ pub fn step(snapshot: Snapshot, retirement: Retirement, evidence: Evidence) -> R
         Next::Terminate => {
             evidence.sight?;
             let copying = snapshot.memory.disk_copies.get(&node.id).map(|copies| copies.allocs.clone());
-            Some(Step::Terminate { node, instance: mark.instance, copying: copying.unwrap_or_default() })
+            let group = &snapshot.census.group;
+            let vacancy = if mark.refill || group.desired <= group.min { Vacancy::Refill } else { Vacancy::Close };
+            Some(Step::Terminate { node, instance: mark.instance, copying: copying.unwrap_or_default(), vacancy })
         }
         Next::Purge => {
             // While its machine runs, a client would register again.
             let has_ended = |all: Activities| !all.unfinished.iter().any(|what| what.contains(&mark.instance));
             let is_off = node.status == NodeStatus::Down || evidence.activities.is_some_and(has_ended);
-            is_off.then(|| Step::Purge { node, instance: mark.instance })
+            is_off.then_some(Step::Purge { node, instance: mark.instance })
         }
     })
 }

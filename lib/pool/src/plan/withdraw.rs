@@ -47,7 +47,9 @@ pub fn withdrawal(Snapshot { census, settings, memory, now }: Snapshot, cluster:
                 && memory.nodeless_since.get(&member.instance.id).copied() > memory.first_seen
         }
     };
-    match census.members.iter().find(|member| member.is_live() && !member.instance.protected && !is_idle(member)) {
+    // Our hook has any victim drained first.
+    let is_exposed = |member: &&Member| member.is_live() && !member.instance.protected && !memory.hooks.is_on();
+    match census.members.iter().filter(is_exposed).find(|member| !is_idle(member)) {
         Some(member) => Err(Stands::WorkAtRisk { instance: member.instance.id.clone() }),
         None => Ok(Step::Withdraw { group: settings.group.clone(), from: group.desired, to }),
     }

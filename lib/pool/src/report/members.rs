@@ -69,11 +69,12 @@ pub fn members(groups: &[Snapshot], cluster: &Cluster) -> Vec<target::Member> {
 
 fn own(member: &Member, settings: &Settings) -> target::Member {
     let group = settings.is_one_of_several.then(|| format!("in {}", settings.group));
+    let surge = member.is_surge.then(|| "it will replace another node".into());
     let why = Some(why(member, settings)).filter(|why| !why.is_empty());
     target::Member {
         node: member.node.as_ref().map(|node| node.id.clone()).unwrap_or_default(),
         instance: member.instance.id.clone(),
-        state: member.standing.counted().to_string(),
-        why: group.into_iter().chain(why).collect::<Vec<_>>().join("; "),
+        state: member.counted().to_string(),
+        why: group.into_iter().chain(surge).chain(why).collect::<Vec<_>>().join("; "),
     }
 }

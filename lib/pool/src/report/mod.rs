@@ -1,11 +1,13 @@
 //! Censuses, as the status that the agent shows to people.
 
 mod members;
+mod news;
 mod warnings;
 
 use std::collections::{BTreeSet, HashSet};
 
 use jiff::Timestamp;
+pub use news::add_news;
 use tidewright_nomad::{Alloc, Cluster, Node, NodeStatus};
 use tidewright_sdk::target::{self, Ask, GroupReport, Reach, Status};
 
@@ -53,7 +55,8 @@ fn was_retired(node: &Node, groups: &[Snapshot]) -> bool {
 
 fn reach(groups: &[Snapshot], cluster: &Cluster, settings: &Settings) -> Reach {
     let members = || groups.iter().flat_map(|group| &group.census.members);
-    let with_nodes = || members().filter_map(|member| Some((member.node.as_ref()?, member)));
+    let with_nodes =
+        || members().filter(|member| !member.is_surge).filter_map(|member| Some((member.node.as_ref()?, member)));
     let doomed: BTreeSet<String> = groups.iter().flat_map(|group| &group.census.doomed).cloned().collect();
     let own: HashSet<&String> = with_nodes().map(|(node, _)| &node.id).chain(&doomed).collect();
     let foreign = settings.pool.nodes(cluster).filter(|node| !own.contains(&node.id) && !was_retired(node, groups));

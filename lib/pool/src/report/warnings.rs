@@ -75,6 +75,13 @@ pub fn of_a_group(snapshot: Snapshot, cluster: &Cluster) -> Vec<String> {
     let holds = census.outage().map(Hold::Outage).or(unseen).into_iter().chain(excess(census, "the group"));
     warnings.extend(holds.map(|hold| hold.to_string()));
     warnings.extend(cost_of_the_deadline(census, cluster, settings));
+    warnings.extend(settings.hook.as_ref().zip(memory.hooks.exists.as_ref()).and_then(|(hook, exists)| match exists {
+        Ok(true) => None,
+        Ok(false) => Some(format!("the group has no termination hook named {hook:?}; add it")),
+        Err(why) => {
+            Some(format!("the hook {hook:?} is answered, but not relied on, since it cannot be checked: {why}"))
+        }
+    }));
     warnings.extend(census.hints.problems.iter().cloned());
     warnings.extend(census.group.warnings.iter().cloned());
     warnings

@@ -38,6 +38,12 @@ impl Client {
         self.work.iter().map(|running| &running.alloc)
     }
 
+    /// We are draining it for any cause but surplus.
+    pub fn is_being_replaced(&self) -> bool {
+        let cause = self.node.last_drain.as_ref().and_then(|drain| drain.meta.get("tidewright.cause"));
+        self.owner == Owner::Us && self.node.draining && cause.is_some_and(|cause| cause != "surplus")
+    }
+
     pub fn free_cpu(&self) -> u64 {
         self.node.capacity.cpu - self.allocs().map(|alloc| alloc.resources.cpu).sum::<u64>()
     }

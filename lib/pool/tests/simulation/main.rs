@@ -12,6 +12,7 @@ use std::{collections::BTreeMap, sync::Mutex};
 
 use rig::{Blinded, State};
 use run::{Policies, Run, TICK};
+use tidewright_pool::{Notice, Threat};
 use tidewright_sdk::target::{Action, Scaled};
 use world::{Start, World};
 
@@ -57,7 +58,7 @@ fn no_promise_is_broken_and_the_pool_settles() {
     std::thread::scope(|scope| (0..threads as u64).for_each(|first| drop(scope.spawn(move || run_share(first)))));
     let writes = writes.into_inner().unwrap();
     println!("{seeds} seeds: {writes:?}");
-    assert_eq!(writes.len(), 9, "some kind of write never happened");
+    assert_eq!(writes.len(), 18, "some kind of write never happened");
 }
 
 #[test]
@@ -67,6 +68,11 @@ fn a_blinded_guard_breaks_its_promise() {
         (Blinded::Allocations, "drained a node whose work had nowhere to go"),
         (Blinded::Allocations, "had the cloud end a machine with work"),
         (Blinded::Protection, "had the cloud end a machine with work"),
+        (Blinded::Allocations, "released a machine with work"),
+        (Blinded::Booting, "drained a node before its replacement served"),
+        (Blinded::Budget, "went over the budget"),
+        (Blinded::Cause, "took back a forced retirement"),
+        (Blinded::DrainErrors, "deleted a notice before its drain was recorded"),
         (Blinded::Writer, "drained a node whose work had nowhere to go"),
         (Blinded::NodeEvents, "terminated someone else's node"),
         (Blinded::OwnNode, "drained the agent's own node"),
@@ -95,6 +101,35 @@ fn a_crash_before_or_after_any_call_loses_no_retirement() {
             state.crash_in.is_none()
         };
         assert!((0..).take_while(crashes_at).count() > 50);
+    }
+}
+
+#[test]
+fn a_roll_and_a_notice_survive_a_crash_before_or_after_any_call() {
+    for seed in 0..3 {
+        let crashes_at = |moment: &u32| {
+            let run = one_group(seed, 3, 8);
+            {
+                let mut state = run.state();
+                (0..4).for_each(|_| state.world.place_work());
+                state.world.group("a").template += 1;
+                let instance = state.world.machines[1].instance.id.clone();
+                let at = world::time(state.world.now);
+                state.world.notices.push(Notice { instance, threat: Threat::Coming(None), at });
+                state.crash_in = Some(*moment);
+            }
+            for _ in 0..25 {
+                run.tick(&[3]);
+                let state = run.state();
+                let serving = state.world.clients.values().filter(|client| client.node.is_serving()).count();
+                assert!(serving <= 3 + 2 * state.budget, "seed {seed}, moment {moment}");
+            }
+            let has_crashed = run.state().crash_in.take().is_none();
+            run.settle(3);
+            assert_eq!(run.state().broken, [""; 0], "seed {seed}, moment {moment}");
+            has_crashed
+        };
+        assert!((0..).take_while(crashes_at).count() > 100);
     }
 }
 

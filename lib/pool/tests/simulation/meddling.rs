@@ -1,10 +1,14 @@
 //! What operators and accidents do to the world.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use tidewright_nomad::{DrainStatus, NodeStatus};
+use tidewright_pool::{Notice, Threat};
 
-use crate::{client::Owner, world::World};
+use crate::{
+    client::Owner,
+    world::{World, time},
+};
 
 impl World {
     /// A spot notice: its handler drains the node, and the instance goes two minutes later.
@@ -21,6 +25,7 @@ impl World {
         let Some(machine) = self.random.choice(&self.machines) else { return };
         let id = machine.instance.id.clone();
         let group = self.groups.get_mut(&machine.group).unwrap();
+        self.meddlings += 1;
         let act = self.random.u8(..16);
         let now = self.now;
         let index = &mut self.index;
@@ -44,8 +49,13 @@ impl World {
             }
             (8, _) => self.reclaim(&id),
             (9, _) => self.shut_down(&id),
+            (10, _) => {
+                let threat = Threat::Coming(Some(Duration::from_secs(120)));
+                self.notices.push(Notice { instance: id, threat, at: time(now) });
+            }
             (11, _) => group.settings.no_terminations = (self.random.u8(..4) == 0).then(|| "suspended".into()),
             (12, _) => group.settings.min = self.random.u32(..3).min(group.settings.desired),
+            (13, _) if self.random.bool() => group.template = self.random.u32(..3),
             (14.., Some(client)) => {
                 for running in &mut client.work {
                     running.alloc.stopping = true;

@@ -11,12 +11,14 @@ use std::{
 };
 
 use tidewright_nomad::{Cluster, DrainStatus, Error, JobId, Node, NodeStatus, Sight, VolumeId, Work};
-use tidewright_pool::{Activities, Cloud, CloudError, Drain, Group, Lifecycle, Nomad, Records, Survey, Vacancy};
+use tidewright_pool::{
+    Activities, Cloud, CloudError, Drain, Group, HookAnswer, Lifecycle, Nomad, Records, Survey, Vacancy,
+};
 
 use crate::{
-    client::Owner,
+    client::{Client, Owner},
     room::Account,
-    world::{ATTRIBUTE, World},
+    world::{ATTRIBUTE, HOOK_TIMEOUT, World},
 };
 
 /// Blinds one of the engine's guards, to show that the promise behind it is really checked.
@@ -31,8 +33,26 @@ pub enum Blinded {
     Refreshes,
     /// Every instance looks protected.
     Protection,
+    /// Machines that are booting look as if their nodes served.
+    Booting,
+    /// The engine is told a larger budget.
+    Budget,
+    /// Marks lose their cause.
+    Cause,
+    /// A drain that was refused looks as if it had been taken.
+    DrainErrors,
     /// Each policy has a writer of its own.
     Writer,
+}
+
+/// What entitles a policy to drain a node for a replacement.
+#[derive(Clone, Copy, Default)]
+pub struct Renewal {
+    pub is_in_a_pass: bool,
+    /// It has a node to spare, or may have one once the nodes that it asked for serve.
+    pub has_surplus: bool,
+    /// [`World::joins`] at its last order for replacements.
+    joins_at_the_order: Option<u32>,
 }
 
 #[derive(Clone)]
@@ -51,6 +71,11 @@ pub struct State {
     pub is_above_max: BTreeSet<usize>,
     /// One policy has all the groups.
     pub is_one_lineup: bool,
+    pub budget: usize,
+    /// By policy.
+    pub renewals: BTreeMap<usize, Renewal>,
+    /// The nodes whose last drain of ours was forced.
+    pub forced: BTreeSet<String>,
     pub permitted: bool,
     pub own_node: Option<String>,
     pub ceiling: u32,
@@ -83,12 +108,18 @@ impl State {
         node.events.retain(|(_, event)| {
             self.blinded != Some(Blinded::NodeEvents) || *event != tidewright_nomad::NodeEvent::Changed
         });
+        if let Some(drain) = node.last_drain.as_mut().filter(|_| self.blinded == Some(Blinded::Cause)) {
+            drain.meta.remove("tidewright.cause");
+        }
         node
     }
 
     pub fn catch_up(&mut self) {
         self.view = self.world.cluster(self.blinded != Some(Blinded::Allocations));
-        if self.blinded == Some(Blinded::NodeEvents) {
+        for machine in self.world.machines.iter().filter(|_| self.blinded == Some(Blinded::Booting)) {
+            machine.joins.into_iter().for_each(|_| self.view.put_node(self.world.node_of(machine)));
+        }
+        if matches!(self.blinded, Some(Blinded::NodeEvents | Blinded::Cause)) {
             self.world
                 .clients
                 .values()
@@ -108,13 +139,25 @@ impl State {
         node
     }
 
-    fn check_the_start_of_a_drain(&mut self, node: &str, policy: usize) {
+    fn check_the_start_of_a_drain(&mut self, node: &str, policy: usize, cause: &str) {
         let group = self.world.machine(node).map(|machine| machine.group.clone());
-        let is_refreshing = group.is_some_and(|group| self.world.groups[&group].is_refreshing);
+        let is_refreshing = group.as_ref().is_some_and(|group| self.world.groups[group].is_refreshing);
         self.promise(!is_refreshing, "started a drain during a refresh");
+        if cause != "surplus" {
+            let Renewal { has_surplus, joins_at_the_order, .. } = self.renewals[&policy];
+            let has_joined = joins_at_the_order.is_some_and(|joins| self.world.joins > joins);
+            self.promise(has_surplus || has_joined, "drained a node before its replacement served");
+            let going = self.world.machines.iter().filter(|machine| {
+                let is_the_policys = self.is_one_lineup || Some(&machine.group) == group.as_ref();
+                let client = self.world.clients.get(&machine.instance.id);
+                is_the_policys && machine.ends.is_none() && client.is_some_and(Client::is_being_replaced)
+            });
+            self.promise(going.count() < self.budget, "went over the budget");
+        }
         self.accounts.values_mut().for_each(|account| account.drain(node));
         let strands = self.accounts[&policy].strands_our_work(&mut self.world.random);
-        self.promise(!strands || self.is_above_max.contains(&policy), "drained a node whose work had nowhere to go");
+        let is_unchecked = cause == "surplus" && self.is_above_max.contains(&policy);
+        self.promise(!strands || is_unchecked, "drained a node whose work had nowhere to go");
     }
 
     /// What the policy's other groups hold against its `max`. Places that a group has failed to fill need not count.
@@ -142,7 +185,7 @@ impl State {
             let exposed: Vec<String> = exposed.map(|machine| machine.instance.id.clone()).collect();
             let Some(victim) = self.world.random.choice(exposed) else { return };
             let has_work = self.world.clients.get(&victim).is_some_and(|client| !client.work.is_empty());
-            self.promise(!has_work, "had the cloud end a machine with work");
+            self.promise(!has_work || self.world.has_hook, "had the cloud end a machine with work");
             *self.writes.entry("victim").or_default() += 1;
             self.world.shut_down(&victim);
         }
@@ -266,6 +309,26 @@ impl Cloud for Rig<'_> {
         self.read_with(list).await.map_err(cloud)
     }
 
+    async fn has_hook(&self, _: &str, _: &str) -> Result<bool, CloudError> {
+        self.read_with(|state| state.world.has_hook).await.map_err(cloud)
+    }
+
+    async fn answer_hook(&self, _: &str, _: &str, instance: &str, answer: HookAnswer) -> Result<bool, CloudError> {
+        if !self.state().world.machine(instance).is_some_and(|machine| machine.is_held) {
+            return Ok(false);
+        }
+        let is_release = answer == HookAnswer::Release;
+        let change = |state: &mut State| {
+            let has_work = state.world.clients.get(instance).is_some_and(|client| !client.work.is_empty());
+            state.promise(!(is_release && has_work), "released a machine with work");
+            let ends = state.world.now + if is_release { 20 } else { HOOK_TIMEOUT };
+            let machine = state.world.machine(instance).unwrap();
+            machine.is_held = !is_release;
+            machine.ends = Some(ends);
+        };
+        self.write_with(if is_release { "release" } else { "heartbeat" }, change).await.map(|()| true).map_err(cloud)
+    }
+
     async fn withdraw(&self, name: &str, desired: u32) -> Result<(), CloudError> {
         if desired < self.state().world.group(name).settings.min {
             return Err(CloudError::Refused("below the minimum".into()));
@@ -286,6 +349,9 @@ impl Cloud for Rig<'_> {
             let is_within_limits = desired <= before.max && desired + state.held_besides(name) <= state.ceiling;
             state.promise(is_within_limits, "raised desired capacity too far");
             state.world.group(name).settings.desired = desired;
+            let renewal = state.renewals.entry(self.policy).or_default();
+            renewal.joins_at_the_order =
+                Some(state.world.joins).filter(|_| renewal.is_in_a_pass).or(renewal.joins_at_the_order);
         };
         self.write_with("raise", raise).await.map_err(cloud)
     }
@@ -381,15 +447,25 @@ impl Nomad for Rig<'_> {
     }
 
     async fn drain(&self, node: &str, drain: Option<Drain>, meta: BTreeMap<String, String>) -> Result<(), Error> {
-        let repeats = drain.is_some() && meta["tidewright.repeated"] == "true";
+        let cause = meta["tidewright.cause"].clone();
+        let is_ours = self.state().owner(node) == Some(Owner::Us);
+        let is_forced = matches!(cause.as_str(), "interrupted" | "terminating") && drain.is_some();
+        let repeats = drain.is_some() && meta["tidewright.repeated"] == "true" && is_ours;
         let change = |state: &mut State| {
-            state.promise(
-                state.owner(node) == Some(if drain.is_some() && !repeats { Owner::Nobody } else { Owner::Us }),
-                "changed the drain of someone else's node",
-            );
-            state.promise(state.own_node.as_deref() != Some(node), "drained the agent's own node");
-            if drain.is_some() && !repeats {
-                state.check_the_start_of_a_drain(node, self.policy);
+            let is_empty = state.world.clients.get(node).is_none_or(|client| client.work.is_empty());
+            let is_handed_over = cause == "operator" && is_empty && state.owner(node) == Some(Owner::Operator);
+            let owner = if drain.is_some() && !repeats { Owner::Nobody } else { Owner::Us };
+            let may_change = is_forced || is_handed_over || state.owner(node) == Some(owner);
+            state.promise(may_change, "changed the drain of someone else's node");
+            state.promise(is_forced || state.own_node.as_deref() != Some(node), "drained the agent's own node");
+            state.promise(drain.is_some() || !state.forced.contains(node), "took back a forced retirement");
+            if is_forced {
+                state.forced.insert(node.into());
+            } else if drain.is_some() && !repeats {
+                state.forced.remove(node);
+                if !is_handed_over {
+                    state.check_the_start_of_a_drain(node, self.policy, &cause);
+                }
             }
             let World { clients, index, now, .. } = &mut state.world;
             match (clients.get_mut(node), drain) {
@@ -403,12 +479,27 @@ impl Nomad for Rig<'_> {
                 (None, _) => {}
             }
         };
-        self.write_node(if repeats { "repeat" } else { "drain" }, node, change).await
+        let kinds = ["surplus", "interrupted", "terminating", "operator", "outdated", "aged", "costly"];
+        let kind = if repeats { "repeat" } else { kinds.into_iter().find(|kind| *kind == cause).unwrap() };
+        let written = self.write_node(kind, node, change).await;
+        if self.state().blinded == Some(Blinded::DrainErrors) { Ok(()) } else { written }
+    }
+
+    async fn set_meta(&self, node: &str, key: &str, value: &str) -> Result<(), Error> {
+        let change = |state: &mut State| {
+            state
+                .world
+                .clients
+                .entry(node.into())
+                .and_modify(|client| client.node.meta = [(key, value)].into_iter().collect());
+        };
+        self.write_node("request", node, change).await
     }
 
     async fn make_eligible(&self, node: &str) -> Result<(), Error> {
         let change = |state: &mut State| {
             state.promise(state.owner(node) == Some(Owner::Us), "made someone else's node eligible");
+            state.promise(!state.forced.contains(node), "took back a forced retirement");
             let was_terminated = state.world.machine(node).is_some_and(|machine| !machine.instance.healthy);
             state.promise(!was_terminated, "took back a node whose instance it had terminated");
             state

@@ -15,13 +15,13 @@ use tidewright_decision::{
 use tidewright_pool::{Engine, GroupEngine, Lineup, Outside, Shared};
 use tidewright_sdk::{
     Config, GroupKeys, Result,
-    target::{Action, Ask, Scaled, Status},
+    target::{Action, Ask, Intent, Scaled, Status},
 };
 
 use crate::{
     client::Owner,
     rig::{Blinded, Rig, State},
-    world::{Start, World, time},
+    world::{Machine, Start, World, time},
 };
 
 pub const TICK: i64 = 10;
@@ -55,6 +55,7 @@ pub enum Policies {
 struct Remembered {
     policy: PolicyMemory,
     target: TargetMemory,
+    intent: Option<Intent>,
 }
 
 fn policy(max: u32) -> Policy {
@@ -100,6 +101,9 @@ impl Run {
         let surge = world.random.u32(..3);
         let purges = world.random.bool();
         let may_replace = world.random.bool();
+        let budget = world.random.usize(1..3);
+        world.has_hook = world.random.bool();
+        let hook = world.has_hook.then_some("ours");
         let keys = Config::from([
             ("node_class", "work"),
             ("node_selector_strategy", world.random.choice(SELECTORS).unwrap()),
@@ -110,6 +114,11 @@ impl Run {
             ("max_surge", &surge.to_string()),
             ("max_parallel_drains", &world.random.u32(..3).to_string()),
             ("scale_in_protection", "true"),
+            ("node_replace_outdated", "true"),
+            ("node_max_age", world.random.choice(["0s", "0s", "10m"]).unwrap()),
+            ("node_replace_costly", &world.random.bool().to_string()),
+            ("node_min_age", "1m"),
+            ("replacement_budget", &if blinded == Some(Blinded::Budget) { 9 } else { budget }.to_string()),
             ("group_backoff", "30s"),
             ("group_choice", world.random.choice(["cheapest", "ordered"]).unwrap()),
         ]);
@@ -124,6 +133,9 @@ impl Run {
             accounts: <_>::default(),
             is_above_max: <_>::default(),
             is_one_lineup: policies == Policies::OneForAll,
+            budget,
+            renewals: <_>::default(),
+            forced: <_>::default(),
             permitted: true,
             ceiling: max + surge,
             may_replace,
@@ -133,7 +145,7 @@ impl Run {
         let target = |key, groups: Vec<&'static str>| {
             let names = GroupKeys { one: "name".into(), names: "names".into(), tags: String::new() };
             let keys = keys.overlaid_by(&[(key, groups.join(",").as_str())].into());
-            Target { lineup: Lineup::new(&names, &Config::default(), &keys).unwrap(), groups }
+            Target { lineup: Lineup::new(&names, &Config::default(), &keys).unwrap().with_hook(hook), groups }
         };
         let names = groups.iter().map(|group| group.name);
         let targets = match policies {
@@ -202,6 +214,54 @@ impl Run {
         }
     }
 
+    async fn renew(&self, policy: usize) {
+        let intent = self.agent[policy].lock().unwrap().intent;
+        let request = {
+            let mut state = self.state();
+            let renewal = state.renewals.entry(policy).or_default();
+            renewal.is_in_a_pass = true;
+            renewal.has_surplus = intent.is_some_and(|intent| intent.wanted < intent.decided_on);
+            let is_asked = state.faulty && state.world.random.u8(..30) == 0;
+            let World { random, machines, .. } = &mut state.world;
+            random
+                .choice(machines.iter().filter(|_| is_asked).collect::<Vec<_>>())
+                .map(|machine| machine.instance.id.clone())
+        };
+        self.call(policy, async |engine| {
+            if let Some(node) = request {
+                drop(engine.retire(&node, intent, false).await);
+            }
+            if engine.is_renewal_due().await {
+                engine.renew(intent).await;
+            }
+        })
+        .await;
+        self.state().renewals.entry(policy).or_default().is_in_a_pass = false;
+    }
+
+    /// Deletes the notices that the engine is done with, but some come again all the same.
+    async fn heed_notices(&self, policy: usize) {
+        let intent = self.agent[policy].lock().unwrap().intent;
+        let notices = self.state().world.notices.clone();
+        let meddlings = self.state().world.meddlings;
+        if notices.is_empty() {
+            return;
+        }
+        self.state().renewals.entry(policy).or_default().is_in_a_pass = false;
+        let was_in_view = |instance: &str| self.state().view.node(instance).is_some();
+        let seen: Vec<String> =
+            notices.iter().map(|notice| notice.instance.clone()).filter(|id| was_in_view(id)).collect();
+        let Ok(heeded) = self.call(policy, async |engine| engine.heed(&notices, intent).await).await else { return };
+        let state = &mut *self.state();
+        let serves = |id: &String| state.world.clients.get(id).is_some_and(|client| client.node.is_serving());
+        if meddlings == state.world.meddlings && seen.iter().any(|id| heeded.done.contains(id) && serves(id)) {
+            state.broken.push("deleted a notice before its drain was recorded".into());
+        }
+        let World { notices, machines, random, .. } = &mut state.world;
+        notices.retain(|notice| machines.iter().any(|machine| machine.instance.id == notice.instance));
+        notices.retain(|notice| !heeded.done.contains(&notice.instance) || random.u8(..4) == 0);
+    }
+
     async fn in_the_plugin<T>(&self, policy: usize, call: impl AsyncFnOnce(Outside<Rig, Rig>, &Shared) -> T) -> T {
         let rig = &Rig { state: &self.state, policy };
         let permitted = || {
@@ -242,6 +302,14 @@ impl Run {
                 target: memory.target,
                 pauses: &[],
             };
+            memory.intent = Some(Intent {
+                min: 1,
+                max: self.policy.bounds.max(),
+                decided_on: Some(capacity.count()),
+                wanted: Some(want),
+                is_opaque: true,
+                ..Intent::default()
+            });
             decide(&situation, &mut memory.policy).action()
         };
         let Some(Change { from, to, .. }) = change else { return };
@@ -254,7 +322,7 @@ impl Run {
             Ok(_) => to,
             Err(_) => return,
         };
-        let Remembered { policy, target } = &mut *self.agent[policy].lock().unwrap();
+        let Remembered { policy, target, .. } = &mut *self.agent[policy].lock().unwrap();
         policy.acted(&self.policy, target, from, reached, now);
     }
 
@@ -270,6 +338,8 @@ impl Run {
         }
         let turn = async |policy, want| {
             self.evaluate(policy, want).await;
+            self.heed_notices(policy).await;
+            self.renew(policy).await;
             self.advance(policy).await;
         };
         self.interleave(wants.iter().enumerate().map(|(policy, want)| turn(policy, *want).boxed_local()).collect());
@@ -313,7 +383,8 @@ impl Run {
     }
 
     fn has_settled(&self, want: u32) -> bool {
-        let world = &self.state().world;
+        let state = self.state();
+        let world = &state.world;
         let is_in_a_group = |id: &str| world.machines.iter().any(|machine| machine.instance.id == id);
         let mut ours = world.clients.values().filter(|client| client.owner == Owner::Us);
         let is_forgotten = ours.any(|client| self.purges || is_in_a_group(&client.node.id));
@@ -322,7 +393,13 @@ impl Run {
             let desired: u32 = groups.iter().map(|name| world.groups[*name].settings.desired).sum();
             desired == want && groups.iter().flat_map(|name| world.machines_of(name)).count() == want as usize
         };
+        // The agent's own node is never replaced.
+        let is_current = |machine: &Machine| {
+            machine.template == world.groups[&machine.group].template
+                || state.own_node.as_ref() == Some(&machine.instance.id)
+        };
         !is_forgotten
+            && world.machines.iter().all(is_current)
             && world.machines.iter().all(|machine| serves(&machine.instance.id))
             && self.targets.iter().all(is_as_wanted)
     }

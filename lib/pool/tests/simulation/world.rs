@@ -8,11 +8,13 @@ use tidewright_nomad::{
     Alloc, Blocked, ClientStatus, Cluster, DrainStatus, GroupId, Job, JobId, JobKind, Node, NodeStatus, Resources,
     TaskGroup,
 };
-use tidewright_pool::{Activities, Group, Instance, Lifecycle, Records, Survey};
+use tidewright_pool::{Activities, Group, Instance, Lifecycle, Notice, Origin, Records, Survey, Template};
 
 use crate::client::{Client, Running};
 
 pub const ATTRIBUTE: &str = "instance";
+/// So long a hook holds a machine, from the start or from a heartbeat.
+pub const HOOK_TIMEOUT: i64 = 300;
 const MOST_BLOCKED: usize = 4;
 /// A node holds only a few of these, so fit binds.
 const WORK_SIZES: [u64; 3] = [100, 300, 600];
@@ -24,6 +26,9 @@ pub struct Machine {
     /// When it joins Nomad, if it ever does, and when it leaves the group.
     pub joins: Option<i64>,
     pub ends: Option<i64>,
+    pub template: u32,
+    /// The termination hook holds it.
+    pub is_held: bool,
 }
 
 /// A machine that has left its group, and is still shutting down.
@@ -40,6 +45,8 @@ pub struct CloudGroup {
     pub settings: Group,
     node_cpu: u64,
     price: f64,
+    /// The version that it launches.
+    pub template: u32,
     pub is_refreshing: bool,
     pub launches_fail: bool,
     pub has_ever_failed: bool,
@@ -68,6 +75,13 @@ pub struct World {
     pub clients: BTreeMap<String, Client>,
     /// The sizes of the services that wait for room.
     pub blocked: Vec<u64>,
+    pub has_hook: bool,
+    /// The queue. A message stays until it is deleted, and may come twice.
+    pub notices: Vec<Notice>,
+    /// How many nodes have joined.
+    pub joins: u32,
+    /// Counts what operators and accidents have done.
+    pub meddlings: u32,
     pub index: u64,
 }
 
@@ -97,6 +111,10 @@ impl World {
             departed: Vec::new(),
             clients: BTreeMap::new(),
             blocked: Vec::new(),
+            has_hook: false,
+            notices: Vec::new(),
+            joins: 0,
+            meddlings: 0,
             index: 1,
         };
         (0..2).for_each(|_| world.pass(100));
@@ -125,6 +143,14 @@ impl World {
         let mut survey = Survey::from(Group { instances, ..group.settings.clone() });
         let tags = [("price", group.price), ("cpu", group.node_cpu as f64), ("memory", 1.0)];
         survey.tags = tags.map(|(name, value)| (format!("tidewright/{name}"), value.to_string())).into();
+        let template = |version: u32| Template { id: name.into(), version: version.to_string() };
+        survey.blueprint.templates.insert(template(group.template));
+        for machine in self.machines_of(name) {
+            let mut origin = Origin::default();
+            origin.template = Some(template(machine.template));
+            survey.origins.insert(machine.instance.id.clone(), origin);
+            survey.waiting.extend(machine.is_held.then(|| machine.instance.id.clone()));
+        }
         survey
     }
 
@@ -170,7 +196,12 @@ impl World {
     }
 
     pub fn shut_down(&mut self, id: &str) {
-        let ends = self.now + self.random.i64(0..120);
+        let is_held = self.has_hook;
+        let ends = self.now + if is_held { HOOK_TIMEOUT } else { self.random.i64(0..120) };
+        self.machine(id)
+            .filter(|machine| machine.ends.is_none())
+            .into_iter()
+            .for_each(|machine| machine.is_held = is_held);
         self.end_at(id, ends);
     }
 
@@ -234,24 +265,32 @@ impl World {
             protected: false,
         };
         let joins = Some(now + self.random.i64(10..90));
-        self.machines.push(Machine { group: name.into(), instance, joins, ends: None });
+        let template = self.groups[name].template;
+        self.machines.push(Machine { group: name.into(), instance, joins, ends: None, template, is_held: false });
     }
 
     fn join_nodes(&mut self) {
-        for machine in self.machines.iter_mut().filter(|machine| machine.joins.is_some_and(|joins| joins <= self.now)) {
-            machine.joins = None;
-            self.index += 1;
-            let id = machine.instance.id.clone();
-            let node = Node {
-                attributes: [(ATTRIBUTE, &id)].into_iter().collect(),
-                id: id.clone(),
-                class: "work".into(),
-                capacity: cpu(self.groups[&machine.group].node_cpu),
-                create_index: self.index,
-                modify_index: self.index,
-                ..Node::default()
-            };
-            self.clients.insert(id, Client::new(node));
+        for index in 0..self.machines.len() {
+            if self.machines[index].joins.take_if(|joins| *joins <= self.now).is_some() {
+                self.index += 1;
+                self.joins += 1;
+                let node = self.node_of(&self.machines[index]);
+                self.clients.insert(node.id.clone(), Client::new(node));
+            }
+        }
+    }
+
+    /// As it would be if it joined now.
+    pub fn node_of(&self, machine: &Machine) -> Node {
+        Node {
+            attributes: [(ATTRIBUTE, &machine.instance.id)].into_iter().collect(),
+            id: machine.instance.id.clone(),
+            class: "work".into(),
+            capacity: cpu(self.groups[&machine.group].node_cpu),
+            create_index: self.index,
+            modify_index: self.index,
+            first_event_at: time(self.now).to_string(),
+            ..Node::default()
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod action;
 mod group;
+mod news;
 mod status;
 
 use std::{process::ExitCode, sync::Arc};
@@ -13,7 +14,9 @@ use futures_util::{
 };
 pub use group::{GroupKeys, GroupReport};
 use jiff::Timestamp;
+pub use news::{Began, Cause, News};
 pub use status::{Member, Reach, Retirement, Status};
+pub use tidewright_proto::ext::Intent;
 use tidewright_proto::{
     base::PluginType,
     ext::{
@@ -91,6 +94,21 @@ pub trait Target: Plugin {
     fn permit(self: Arc<Self>, _config: Config, _permit: Permit) -> Result<bool> {
         Ok(false)
     }
+
+    /// [`Self::permit`], for a target that replaces nodes by itself. A host may give no `intent`.
+    fn permit_with(self: Arc<Self>, config: Config, permit: Permit, _intent: Option<Intent>) -> Result<bool> {
+        Target::permit(self, config, permit)
+    }
+
+    /// Has a node replaced. Returns what will be done, or None if the node is not this policy's.
+    fn retire(
+        self: Arc<Self>,
+        _config: Config,
+        _node: String,
+        _dry_run: bool,
+    ) -> impl Future<Output = Result<Option<String>>> + Send {
+        async { Ok(None) }
+    }
 }
 
 pub fn serve<P: Target>() -> ExitCode {
@@ -123,6 +141,12 @@ impl<P: Target> PoolService for Served<P> {
     async fn groups(&self, request: Request<ext::OperationsRequest>) -> Reply<ext::GroupsResponse> {
         let groups = self.current()?.groups(Config(request.into_inner().config)).await.map_err(Error::into_status)?;
         Ok(Response::new(ext::GroupsResponse { groups: groups.into_iter().map(GroupReport::into_wire).collect() }))
+    }
+
+    async fn retire(&self, request: Request<ext::RetireRequest>) -> Reply<ext::RetireResponse> {
+        let ext::RetireRequest { config, node, dry_run } = request.into_inner();
+        let plan = self.current()?.retire(Config(config), node, dry_run).await.map_err(Error::into_status)?;
+        Ok(Response::new(ext::RetireResponse { plan }))
     }
 
     async fn watch(&self, request: Request<ext::WatchRequest>) -> Reply<Self::WatchStream> {
@@ -161,10 +185,10 @@ impl<P: Target> OperationsService for Served<P> {
     }
 
     async fn permit(&self, request: Request<ext::PermitRequest>) -> Reply<ext::PermitResponse> {
-        let ext::PermitRequest { config, until, policy, finish_only } = request.into_inner();
+        let ext::PermitRequest { config, until, policy, finish_only, intent } = request.into_inner();
         match self
             .current()?
-            .permit(Config(config), Permit { policy, until: wire::time_from(until), finish_only })
+            .permit_with(Config(config), Permit { policy, until: wire::time_from(until), finish_only }, intent)
             .map_err(Error::into_status)?
         {
             true => Ok(Response::new(ext::PermitResponse {})),

@@ -14,6 +14,7 @@ use crate::{
     learned::Learned,
     lineup::{GroupChoice, Naming},
     mark::Mark,
+    member::Member,
     plan::{Snapshot, sources::sourcing},
     roster::Names,
 };
@@ -35,16 +36,23 @@ pub struct Entry<'a, C, N> {
 }
 
 /// A policy's groups at one moment. There is at least one.
-pub struct Roll<'a, C, N> {
+pub struct Muster<'a, C, N> {
     pub groups: Vec<Entry<'a, C, N>>,
     /// Tells the targets of one pool apart.
     pub target: String,
     now: Timestamp,
 }
 
-impl<C: Cloud, N: Nomad> Roll<'_, C, N> {
+impl<C: Cloud, N: Nomad> Muster<'_, C, N> {
     pub fn names(&self) -> Vec<String> {
         self.groups.iter().map(|group| group.engine.settings.group.clone()).collect()
+    }
+
+    /// With the index of its group.
+    pub fn find(&self, instance: &str) -> Option<(usize, &Member)> {
+        self.groups.iter().enumerate().find_map(|(index, group)| {
+            Some((index, group.census.members.iter().find(|member| member.instance.id == instance)?))
+        })
     }
 
     pub fn plan<T>(&self, plan: impl FnOnce(&[Snapshot]) -> T) -> T {
@@ -111,13 +119,13 @@ impl<'a, C: Cloud, N: Nomad> Engine<'a, C, N> {
         if surveys.groups.is_empty() { Err(Error::failed(surveys.left_out.join("; "))) } else { Ok(surveys) }
     }
 
-    pub(super) async fn roll_of(&self, surveyed: Vec<Surveyed<'a, C, N>>) -> Result<Roll<'a, C, N>> {
+    pub(super) async fn muster_of(&self, surveyed: Vec<Surveyed<'a, C, N>>) -> Result<Muster<'a, C, N>> {
         let target = self.target_of(&surveyed);
         let mut groups = Vec::new();
         for Surveyed { engine, survey } in surveyed {
             groups.push(Entry { census: engine.census_of(&survey).await?, engine });
         }
-        Ok(Roll { groups, target, now: self.now() })
+        Ok(Muster { groups, target, now: self.now() })
     }
 
     pub(super) fn target_of(&self, surveyed: &[Surveyed<C, N>]) -> String {
@@ -127,9 +135,9 @@ impl<'a, C: Cloud, N: Nomad> Engine<'a, C, N> {
         }
     }
 
-    pub(super) async fn fresh_roll(&self, names: &[String]) -> Result<Roll<'a, C, N>> {
+    pub(super) async fn fresh_muster(&self, names: &[String]) -> Result<Muster<'a, C, N>> {
         let surveys = self.sort_out(names, self.cloud().all_fresh(names).await)?;
-        self.roll_of(surveys.groups).await
+        self.muster_of(surveys.groups).await
     }
 
     pub(super) async fn recent_surveys(&self) -> Result<Surveys<'a, C, N>> {

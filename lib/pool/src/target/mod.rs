@@ -1,30 +1,33 @@
-//! A target plugin for any cloud: its config, its permits, and the background task of each group.
+//! A target plugin for any cloud: its config, its permits, and its answers.
+
+mod background;
+mod queue;
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
+use background::Task;
 use futures_util::{future::join_all, stream::BoxStream};
 use jiff::Timestamp;
 use tidewright_nomad::View;
 use tidewright_sdk::{
-    Config, Description, Error, GroupKeys, Plugin, Result, Target, Traits,
+    Config, Description, Error, GroupKeys, Key, KeyType, Plugin, Result, Target, Traits,
     apm::Series,
     duration,
-    target::{Action, Ask, GroupReport, Permit, Reach, Scaled, Status},
+    target::{Action, Ask, GroupReport, Intent, Permit, Reach, Scaled, Status},
     wire,
 };
 
 use crate::{
-    Cloud, Engine, GroupEngine, Lineup, Outside, Settings, Shared,
-    permits::{Grant, Permits},
+    Cloud, Engine, Lineup, Outside, Settings, Shared,
+    permits::{Grant, Mandate, Permits},
     query::{PoolQueries, Query},
     roster::Names,
 };
 
-const PACE: Duration = Duration::from_millis(500);
 const FIRST_LOOK_UP: Duration = Duration::from_secs(3);
 /// No permit counts for longer, whatever the clock does.
 const LONGEST_PERMIT: Duration = Duration::from_secs(60);
@@ -40,6 +43,9 @@ pub trait Provider: Cloud + Sized + 'static {
     const NAMES_KEY: Option<&str> = None;
     const TAGS_KEY: Option<&str> = None;
 
+    /// The key that names the termination hook that is ours to answer.
+    const HOOK_KEY: Option<&str> = None;
+
     /// The name, version and the cloud's own keys.
     fn describe() -> Description;
 
@@ -53,10 +59,11 @@ pub struct PoolTarget<C> {
     /// These three outlive a reload. The first has the view of Nomad.
     queries: Arc<PoolQueries>,
     shared: Shared,
-    /// By group, and by how a policy names its groups.
-    permits: Arc<Mutex<HashMap<String, Permits>>>,
-    /// The groups whose background task runs on this configuration.
-    tended: Mutex<HashSet<String>>,
+    permits: Arc<Mutex<HashMap<Task, Permits>>>,
+    /// Why the queue of notices cannot be read, while it cannot.
+    queue_trouble: Mutex<Option<String>>,
+    /// Those that run on this configuration.
+    tasks: Mutex<HashSet<Task>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -67,6 +74,7 @@ impl<C: Provider> Plugin for PoolTarget<C> {
     fn describe() -> Description {
         C::describe()
             .with_keys(Lineup::keys(&Self::group_keys()))
+            .with_keys(C::HOOK_KEY.map(|name| Key::either(name, KeyType::Text)))
             .with_keys(Settings::keys())
             .with_keys(tidewright_nomad::keys())
     }
@@ -89,7 +97,8 @@ impl<C: Provider> Plugin for PoolTarget<C> {
             host_grants_permits: config.flag(wire::PERMITS)?.unwrap_or(false),
             queries,
             permits: previous.map(|previous| previous.permits.clone()).unwrap_or_default(),
-            tended: Mutex::default(),
+            tasks: Mutex::default(),
+            queue_trouble: Mutex::default(),
             shared,
             config,
         })
@@ -106,7 +115,10 @@ impl<C: Provider> PoolTarget<C> {
     }
 
     fn lineup(&self, policy: &Config) -> Result<Lineup> {
-        Lineup::new(&Self::group_keys(), &self.config, policy)
+        let hook = C::HOOK_KEY.and_then(|key| policy.text(key).or(self.config.text(key)));
+        let mut lineup = Lineup::new(&Self::group_keys(), &self.config, policy)?.with_hook(hook);
+        lineup.settings.has_notices = self.cloud.has_notices();
+        Ok(lineup)
     }
 
     fn outside<'a>(&'a self, permitted: &'a (dyn Fn() -> bool + Sync)) -> Outside<'a, C, View> {
@@ -117,24 +129,25 @@ impl<C: Provider> PoolTarget<C> {
         Engine::new(self.outside(permitted), &self.shared, lineup)
     }
 
-    /// The settings for the group's background work, while any policy permits it.
-    fn permitted(&self, group: &str) -> Option<Settings> {
-        lock(&self.permits).get(group)?.settings(Instant::now())
+    fn mandate(&self, task: &Task) -> Option<Mandate> {
+        lock(&self.permits).get(task)?.mandate(Instant::now())
     }
 
-    fn grant(self: &Arc<Self>, lineup: &Lineup, permit: &Permit) {
+    fn is_permitted(&self, task: &Task) -> bool {
+        lock(&self.permits).get(task).is_some_and(|permits| permits.is_live(Instant::now()))
+    }
+
+    fn grant(self: &Arc<Self>, lineup: &Lineup, permit: &Permit, intent: Option<Intent>) {
         let until = Instant::now() + duration::between(Timestamp::now(), permit.until).min(LONGEST_PERMIT);
-        let put = |key: &str, finish_only| {
-            let grant = Grant { until, settings: lineup.settings_of(key), finish_only };
-            lock(&self.permits).entry(key.into()).or_default().put(&permit.policy, grant, Instant::now());
-        };
-        put(&lineup.naming.to_string(), permit.finish_only);
         let Names { present, former } = self.shared.roster.groups_of(&lineup.naming);
-        present.iter().for_each(|group| put(group, permit.finish_only));
-        former.iter().for_each(|group| put(group, true));
-        for group in present.into_iter().chain(former) {
-            if lock(&self.tended).insert(group.clone()) {
-                tokio::spawn(Self::tend(Arc::downgrade(self), group));
+        let own = [Task::of(lineup)].into_iter().chain(present.into_iter().map(Task::Group));
+        let tasks =
+            own.map(|task| (task, permit.finish_only)).chain(former.into_iter().map(|name| (Task::Group(name), true)));
+        for (task, finish_only) in tasks.chain(self.cloud.has_notices().then_some((Task::Queue, true))) {
+            let grant = Grant { until, lineup: lineup.clone(), intent, finish_only };
+            lock(&self.permits).entry(task.clone()).or_default().put(&permit.policy, grant, Instant::now());
+            if lock(&self.tasks).insert(task.clone()) {
+                tokio::spawn(Self::run(Arc::downgrade(self), task));
             }
         }
     }
@@ -145,7 +158,7 @@ impl<C: Provider> PoolTarget<C> {
             let length = lineup.settings.status_period.saturating_mul(2).clamp(Duration::from_secs(30), LONGEST_PERMIT);
             let until = duration::after(Timestamp::now(), length);
             // Such a host does not name the policy, so its keys do.
-            self.grant(lineup, &Permit { policy: format!("{:?}", policy.0), until, finish_only: false });
+            self.grant(lineup, &Permit { policy: format!("{:?}", policy.0), until, finish_only: false }, None);
         }
         Ok(())
     }
@@ -162,18 +175,6 @@ impl<C: Provider> PoolTarget<C> {
         let _ = tokio::time::timeout(FIRST_LOOK_UP, join_all(awaited)).await;
         Ok(())
     }
-
-    /// Ends with the configuration that started it.
-    async fn tend(this: Weak<Self>, group: String) {
-        while let Some(this) = this.upgrade() {
-            if let Some(settings) = this.permitted(&group) {
-                let permitted = || this.permitted(&group).is_some();
-                GroupEngine::new(&this.outside(&permitted), &this.shared, settings).advance().await;
-            }
-            drop(this);
-            tokio::time::sleep(PACE).await;
-        }
-    }
 }
 
 impl<C: Provider> Target for PoolTarget<C> {
@@ -183,7 +184,9 @@ impl<C: Provider> Target for PoolTarget<C> {
             self.grant_implicitly(&policy, &lineup)?;
         }
         self.start_look_ups(&lineup).await?;
-        self.engine(&lineup, &|| false).status(ask).await
+        let mut status = self.engine(&lineup, &|| false).status(ask).await?;
+        status.warnings.extend(lock(&self.queue_trouble).clone());
+        Ok(status)
     }
 
     async fn groups(self: Arc<Self>, policy: Config) -> Result<Vec<GroupReport>> {
@@ -200,17 +203,21 @@ impl<C: Provider> Target for PoolTarget<C> {
             return Ok(Scaled::AsAsked);
         }
         let arrived = Instant::now();
-        let naming = lineup.naming.to_string();
+        let task = Task::of(&lineup);
         match action.permit_until {
             Some(until) => {
                 let policy = action.meta.get(wire::POLICY_ID).and_then(|id| id.as_str()).unwrap_or_default();
-                let may_start = |permits: &Permits| permits.of(policy, arrived).is_some_and(|grant| !grant.finish_only);
-                let finish_only = !lock(&self.permits).get(&naming).is_some_and(may_start);
-                self.grant(&lineup, &Permit { policy: policy.into(), until, finish_only });
+                let last = lock(&self.permits).get(&task).and_then(|permits| permits.of(policy, arrived)).cloned();
+                let finish_only = last.as_ref().is_none_or(|grant| grant.finish_only);
+                self.grant(
+                    &lineup,
+                    &Permit { policy: policy.into(), until, finish_only },
+                    last.and_then(|grant| grant.intent),
+                );
             }
             None => self.grant_implicitly(&policy, &lineup)?,
         }
-        let permitted = || arrived.elapsed() < LONGEST_SCALE && self.permitted(&naming).is_some();
+        let permitted = || arrived.elapsed() < LONGEST_SCALE && self.is_permitted(&task);
         self.engine(&lineup, &permitted).scale(&action).await
     }
 
@@ -225,8 +232,19 @@ impl<C: Provider> Target for PoolTarget<C> {
         self.queries.watch(query)
     }
 
-    fn permit(self: Arc<Self>, policy: Config, permit: Permit) -> Result<bool> {
-        self.grant(&self.lineup(&policy)?, &permit);
+    fn permit_with(self: Arc<Self>, policy: Config, permit: Permit, intent: Option<Intent>) -> Result<bool> {
+        self.grant(&self.lineup(&policy)?, &permit, intent);
         Ok(true)
+    }
+
+    fn permit(self: Arc<Self>, policy: Config, permit: Permit) -> Result<bool> {
+        self.permit_with(policy, permit, None)
+    }
+
+    async fn retire(self: Arc<Self>, policy: Config, node: String, dry_run: bool) -> Result<Option<String>> {
+        let lineup = self.lineup(&policy)?;
+        let task = Task::of(&lineup);
+        let Mandate { lineup, intent } = self.mandate(&task).unwrap_or(Mandate { lineup, intent: None });
+        self.engine(&lineup, &|| self.is_permitted(&task)).retire(&node, intent, dry_run).await
     }
 }

@@ -1,0 +1,183 @@
+//! A policy's background work: replaces the nodes that are outdated, aged, costly or asked for.
+
+use tidewright_sdk::{
+    Result,
+    duration::after,
+    target::{Cause, Intent},
+};
+
+use super::{Engine, muster::Muster, scale_in::Setback};
+use crate::{
+    Cloud, Nomad,
+    mark::open_request,
+    plan::{
+        Hold,
+        renewal::{Causes, Renewal},
+        replace::{self, Batch, Move, Scene},
+        scale::{Shrink, retirements_at},
+    },
+    retirement::Stage,
+    writers::Writing,
+};
+
+/// The search for a cheaper pool is made at every so many passes.
+const PASSES_FOR_A_SEARCH: u32 = 3;
+
+impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
+    pub(super) fn renewal<T>(&self, change: impl FnOnce(&mut Renewal) -> T) -> T {
+        self.shared.roster.with_renewal(&self.lineup.naming, change)
+    }
+
+    /// Whether [`Self::renew`] has anything to look at. It is cheap to ask often.
+    pub async fn is_renewal_due(&self) -> bool {
+        let settings = &self.lineup.settings;
+        let seen = self.outside.nomad.read(|cluster| {
+            let serving = || settings.pool.nodes(cluster).filter(|node| node.is_serving());
+            [serving().count(), serving().filter(|node| open_request(node).is_some()).count()]
+        });
+        let Ok(seen @ [_, requests]) = seen.await else { return false };
+        let now = self.now();
+        self.renewal(|renewal| {
+            if !settings.replacing.is_on() && requests == 0 && renewal.batch.is_empty() {
+                renewal.hold = None;
+                return false;
+            }
+            std::mem::replace(&mut renewal.seen, seen) != seen || now >= renewal.next_pass
+        })
+    }
+
+    /// One pass.
+    pub async fn renew(&self, intent: Option<Intent>) {
+        let next_pass = after(self.now(), self.lineup.settings.retry_interval);
+        self.renewal(|renewal| renewal.next_pass = next_pass);
+        let hold = match intent {
+            Some(intent) => {
+                self.renewal_pass(intent).await.unwrap_or_else(|error| Some(Hold::Trouble(error.to_string())))
+            }
+            None => Some(Hold::NoIntent),
+        };
+        let now = self.now();
+        self.renewal(|renewal| {
+            renewal.hold = hold;
+            renewal.resting.retain(|_, rest| now < rest.until);
+        });
+    }
+
+    /// Returns what it waits for.
+    async fn renewal_pass(&self, intent: Intent) -> Result<Option<Hold>> {
+        let now = self.now();
+        let interval = self.lineup.settings.retry_interval.saturating_mul(PASSES_FOR_A_SEARCH);
+        let may_search = self.renewal(|renewal| now >= renewal.next_search);
+        if may_search {
+            self.renewal(|renewal| renewal.next_search = after(now, interval));
+        }
+        let watched = self.observe().await?.muster;
+        match self.next_move(&watched, intent, may_search).await? {
+            Move::Nothing => return Ok(None),
+            Move::Wait(hold) => return Ok(Some(hold)),
+            Move::Begin(_) | Move::Drain { .. } | Move::End => {}
+        }
+
+        let names = watched.names();
+        let writing = self.shared.writers.lock(&names, &self.lineup.settings.pool).await;
+        self.outside.nomad.sync_nodes().await?;
+        let muster = self.fresh_muster(&names).await?;
+        match self.next_move(&muster, intent, may_search).await? {
+            Move::Nothing => Ok(None),
+            Move::Wait(hold) => Ok(Some(hold)),
+            Move::Begin(batch) => self.begin(&muster, batch, intent, &writing).await,
+            Move::Drain { old, most } => self.drain(&muster, old, most, &writing).await,
+            Move::End => {
+                self.end_the_surge(&muster);
+                self.renewal(|renewal| renewal.batch.clear());
+                Ok(None)
+            }
+        }
+    }
+
+    pub(super) async fn in_scene<T: Send>(
+        &self,
+        muster: &Muster<'_, C, N>,
+        intent: Intent,
+        plan: impl FnOnce(Scene) -> T + Send,
+    ) -> Result<T> {
+        let nomad = self.outside.nomad;
+        nomad.load_for_the_model(&self.lineup.settings.pool).await?;
+        let own_node = nomad.own_node().await?;
+        let planned = nomad.read(|cluster| {
+            let sourcing = muster.sourcing(self.lineup.choice, cluster);
+            muster.plan(|groups| {
+                plan(Scene { groups, sourcing: &sourcing, cluster, own_node: own_node.as_deref(), intent })
+            })
+        });
+        Ok(planned.await?)
+    }
+
+    async fn next_move(&self, muster: &Muster<'_, C, N>, intent: Intent, may_search: bool) -> Result<Move> {
+        self.in_scene(muster, intent, |scene| self.renewal(|renewal| replace::next(scene, renewal, may_search))).await
+    }
+
+    async fn begin(
+        &self,
+        muster: &Muster<'_, C, N>,
+        batch: Batch,
+        intent: Intent,
+        writing: &Writing<'_>,
+    ) -> Result<Option<Hold>> {
+        if batch.new.is_empty() {
+            let most = batch.old.len() as u32;
+            self.renewal(|renewal| renewal.batch.clone_from(&batch.old));
+            let drained = self.drain(muster, batch.old, most, writing).await;
+            // The policy could do without them only at that moment.
+            self.renewal(|renewal| renewal.batch.clear());
+            return drained;
+        }
+        // Nothing is ordered for drains that could not start.
+        if let Some(rollout) = self.rollouts(muster).await?.into_iter().flatten().next() {
+            return Ok(Some(Hold::Cloud(rollout)));
+        }
+        Hold::unless_sighted(self.outside.nomad.sight().await?, &self.lineup.settings)?;
+        let ordered = self.order_replacements(muster, &batch.new, intent.max, writing, |engine, surge| {
+            let mut memory = engine.memory.lock();
+            memory.surge = Some(surge);
+            memory.last_order = "it replaces other nodes".into();
+        });
+        ordered.await.inspect_err(|_| self.end_the_surge(muster))?;
+        self.renewal(|renewal| renewal.batch = batch.old);
+        Ok(Some(Hold::Joining(None)))
+    }
+
+    async fn drain(
+        &self,
+        muster: &Muster<'_, C, N>,
+        old: Causes,
+        most: u32,
+        writing: &Writing<'_>,
+    ) -> Result<Option<Hold>> {
+        let is_costly = old.values().any(|cause| *cause == Cause::Costly);
+        let nodes = most.min(old.len() as u32);
+        let shrink = Shrink { only: Some(old), ..Shrink::by(nodes, self.lineup.settings.fit_check) };
+        let others_drain = muster.groups.iter().any(|group| retirements_at(Stage::Draining, &group.census) > 0);
+        match self.start_drains(muster, shrink, writing).await {
+            Ok(_) => {
+                self.end_the_surge(muster);
+                // The rest of a move from several nodes to fewer follows, as the budget allows.
+                self.renewal(|renewal| renewal.batch.retain(|_, _| is_costly));
+                Ok(None)
+            }
+            Err(Setback::Failed(error)) => Err(error),
+            Err(Setback::Held(hold)) if others_drain || matches!(hold, Hold::PoolChanged | Hold::NodesChanged) => {
+                Ok(Some(hold))
+            }
+            Err(Setback::Held(hold)) => {
+                self.end_the_surge(muster);
+                self.renewal(|renewal| renewal.give_up(hold.clone(), self.now()));
+                Ok(Some(hold))
+            }
+        }
+    }
+
+    fn end_the_surge(&self, muster: &Muster<C, N>) {
+        muster.groups.iter().for_each(|group| group.engine.memory.lock().surge = None);
+    }
+}

@@ -1,0 +1,50 @@
+//! `tidewright retire`.
+
+use tidewright_nomad::Node;
+use tidewright_sdk::{Error, Result, target::Intent};
+
+use super::Engine;
+use crate::{
+    Cloud, Nomad,
+    mark::REQUEST,
+    member::{Member, Standing},
+    plan::request::outlook,
+};
+
+impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
+    /// Records an operator's request on the node, and returns what will come of it. None if the node is not ours.
+    pub async fn retire(&self, wanted: &str, intent: Option<Intent>, dry_run: bool) -> Result<Option<String>> {
+        let nomad = self.outside.nomad;
+        nomad.sync_nodes().await?;
+        let muster = self.fresh_muster(&self.names().await?).await?;
+        let is_wanted = |member: &&Member| {
+            let is_its_node = |node: &Node| node.name == wanted || (wanted.len() >= 8 && node.id.starts_with(wanted));
+            member.instance.id == wanted || member.node.as_deref().is_some_and(is_its_node)
+        };
+        let found: Vec<&Member> =
+            muster.groups.iter().flat_map(|group| &group.census.members).filter(is_wanted).collect();
+        let member = match found.as_slice() {
+            [] => return Ok(None),
+            [member] => *member,
+            _ => {
+                return Err(Error::failed(format!(
+                    "{wanted} could be any of {} nodes; give its whole ID",
+                    found.len()
+                )));
+            }
+        };
+        if member.standing == Standing::Retiring || member.standing == Standing::Terminating {
+            return Ok(Some(format!("{} is being retired already", member.instance.id)));
+        }
+        let intent = intent.unwrap_or(Intent { max: u32::MAX, ..Intent::default() });
+        let outlook = self.in_scene(&muster, intent, |scene| outlook(scene, member)).await?;
+        let plan = outlook.map_err(|why| Error::failed(format!("{} cannot be retired: {why}", member.instance.id)))?;
+        if let Some(node) = member.node.as_ref().filter(|_| !dry_run) {
+            if !(self.outside.permitted)() {
+                return Err(Error::declined("its policy has no permit to act; try again"));
+            }
+            nomad.set_meta(&node.id, REQUEST, &self.now().to_string()).await?;
+        }
+        Ok(Some(plan))
+    }
+}

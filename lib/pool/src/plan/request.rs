@@ -1,0 +1,43 @@
+//! What would come of an operator's request to retire a node.
+
+use tidewright_nomad::NodeStatus;
+use tidewright_sdk::target::Cause;
+
+use super::{
+    replace::{Old, Scene, plan_batch, readiness},
+    snapshot::Snapshot,
+};
+use crate::member::{Member, Standing};
+
+/// What will be done, or why it cannot be.
+pub fn outlook(scene: Scene, member: &Member) -> Result<String, String> {
+    let instance = &member.instance.id;
+    let node = member.node.as_deref().filter(|node| node.status == NodeStatus::Ready);
+    let node = node.ok_or("it has no node that is up, so nothing can be drained; terminate it in the cloud")?;
+    let has_it = |group: &&Snapshot| group.census.members.iter().any(|other| other.instance.id == *instance);
+    let group = scene.groups.iter().find(has_it).ok_or("it has left its group")?;
+    let old = Old { group, member, node, cause: Cause::Operator };
+    scene.may_go(&old).map_err(|why| why.to_string())?;
+
+    let has_work = scene.cluster.allocs_on(&node.id).any(|alloc| !alloc.is_system());
+    let plan = match member.standing {
+        Standing::Cordoned | Standing::InDoubt if node.draining => "will be terminated once its drain has ended".into(),
+        Standing::Cordoned | Standing::InDoubt if !has_work => "has been drained, and will be terminated".into(),
+        Standing::Cordoned | Standing::InDoubt => {
+            return Err("it is ineligible and still has work; drain it, or make it eligible".into());
+        }
+        Standing::Serving if !member.is_surge => {
+            let batch = plan_batch(scene, &[old], 1).map_err(|hold| hold.to_string())?;
+            let orders: Vec<String> = batch.new.iter().map(|(group, nodes)| format!("{nodes} from {group}")).collect();
+            let first = if orders.is_empty() {
+                "needs no replacement".into()
+            } else {
+                format!("will be replaced by {}", orders.join(" and "))
+            };
+            let wait = readiness(scene).err().map(|hold| format!(" (for now, {hold})")).unwrap_or_default();
+            format!("{first}, and will then be drained and terminated{wait}")
+        }
+        _ => return Err("it is not serving in the pool".into()),
+    };
+    Ok(format!("{instance} {plan}"))
+}
