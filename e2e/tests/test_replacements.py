@@ -168,7 +168,7 @@ def test_a_termination_that_aws_starts_is_held_until_the_work_has_moved(stage):
     until(lambda: stage.group.actions.count("RecordLifecycleActionHeartbeat") == 2, "heartbeats")
     assert stage.group.waiting == {instance} and stage.nomad.running("web") != [busy]
     stage.nomad.api("job/batch", method="DELETE")
-    until(lambda: busy not in stage.nomad.nodes(), "release and purge")
+    until(lambda: busy not in stage.nomad.nodes(), "release and purge", 20)
     stage.gauge("want", 1)
     until(lambda: len(stage.group.terminated) == 2 and stage.group.desired == 1, "release of our own termination", 15)
 
@@ -193,6 +193,7 @@ def test_costly_nodes_go_back_to_spot_and_several_small_become_one_large(stage):
 def test_retire_says_what_it_will_do_or_why_not(stage):
     stage.pool(3)
     pinned, busy, by_hand = stage.fleet.nodes
+    stage.nomad.run("done", batch=1, node=by_hand)
     stage.nomad.set_eligible(pinned, False)
     stage.nomad.drain(by_hand)
     stage.nomad.run("web", 1, 600)
@@ -203,6 +204,7 @@ def test_retire_says_what_it_will_do_or_why_not(stage):
     agent.says('"count": 2')
     assert 'no policy\'s group has the node or instance "i-none"' in retire(agent, "i-none").stderr
     assert "cannot be retired: no node can go" in retire(agent, pinned[:8]).stderr
+    until(lambda: not stage.nomad.api(f"node/{by_hand}")["Drain"], "end of the drain")
     assert "has been drained, and will be terminated" in retire(agent, by_hand).stdout
     until(lambda: by_hand not in stage.nomad.nodes(), "end of the node that was drained by hand")
 
@@ -212,6 +214,36 @@ def test_retire_says_what_it_will_do_or_why_not(stage):
     agent.restart()
     until(lambda: busy not in stage.nomad.nodes(), "replacement")
     assert stage.group.desired == 2 and not was_ever_blocked(stage)
+
+
+def test_a_request_is_spent_once_its_node_is_taken_back(stage):
+    stage.pool(1)
+    stage.occupy()
+    (node,) = stage.fleet.nodes
+    stage.gauge("want", 1)
+    stage.pool_policy(check("want"), target=QUICK)
+    agent = stage.agent()
+    agent.says('"count": 1')
+    assert retire(agent, node).returncode == 0
+    until(stage.nomad.cordoned, "drain")
+    agent.cli("pause", "pool")
+    stage.nomad.api(f"node/{node}/drain", {"NodeID": node, "DrainSpec": None, "MarkEligible": True})
+    until(lambda: not stage.nomad.api(f"node/{node}")["Meta"].get("tidewright.retire"), "end of the request")
+    stage.nomad.api(f"job/batch-{node[:8]}", method="DELETE")
+    stage.nomad.drain(node, 1)
+    agent.cli("resume", "pool")
+    throughout(lambda: not stage.group.terminated, "the operator's drain is left to the operator", 8)
+
+
+def test_a_notice_for_an_instance_that_is_booting_is_kept_for_its_node(stage):
+    stage.pool(0, boot=5)
+    queue = Queue(stage.shared.moto)
+    stage.gauge("want", 1)
+    stage.pool_policy(check("want"))
+    stage.agent(aws_sqs_queue_url=queue.url)
+    (instance,) = until(stage.group.machines, "launch")
+    queue.warn_of_spot(instance)
+    until(lambda: instance in stage.group.terminated, "retirement")
 
 
 def test_the_node_of_an_instance_that_left_by_other_means_is_purged(stage):

@@ -96,10 +96,19 @@ impl Mark {
     }
 }
 
-/// The operator's request, unless a drain of ours has answered it.
-pub fn open_request(node: &Node) -> Option<&str> {
+pub fn request(node: &Node) -> Option<&str> {
+    node.meta.get(REQUEST).filter(|request| !request.is_empty())
+}
+
+/// Whether the node's last drain answers the request in its meta. That must then be cleared, or someone else's next drain
+/// would open it again.
+pub fn has_spent_request(node: &Node) -> bool {
     let answered = node.last_drain.as_ref().and_then(|drain| drain.meta.get("tidewright.request"));
-    node.meta.get(REQUEST).filter(|request| !request.is_empty() && answered.is_none_or(|answered| answered != request))
+    request(node).is_some_and(|request| answered.is_some_and(|answered| answered == request))
+}
+
+pub fn open_request(node: &Node) -> Option<&str> {
+    request(node).filter(|_| !has_spent_request(node))
 }
 
 /// When our last drain of the node began, if its last drain was ours.

@@ -11,7 +11,12 @@ use tidewright_sdk::{
     target::Began,
 };
 
-use crate::{hooks::Hooks, launches::Launches, learned::Learned, offer::LookedUp};
+use crate::{
+    hooks::Hooks,
+    launches::Launches,
+    learned::Learned,
+    offer::{LookedUp, Present},
+};
 
 /// How long a terminate call that got no answer may still take effect unseen.
 const UNSURE: Duration = Duration::from_secs(5);
@@ -89,6 +94,11 @@ pub struct MarkedNode {
 pub struct Surge {
     pub nodes: u32,
     pub known_before: HashSet<String>,
+    pub ordered_at: Timestamp,
+    /// What the group was taken to launch then.
+    pub present: Present,
+    /// How the policy that ordered it names its groups.
+    pub naming: String,
 }
 
 #[derive(Default)]

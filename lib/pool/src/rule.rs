@@ -24,6 +24,7 @@ pub enum Stay {
     KeptByTarget,
     LastWithServices,
     TakenBack,
+    CannotBeTerminated,
     Misfit(Misfit),
 }
 
@@ -127,6 +128,7 @@ impl fmt::Display for Stay {
             Self::KeptByTarget => "the target will not remove it",
             Self::LastWithServices => "it is the last one, and runs services",
             Self::TakenBack => "it was taken back in the last 15m",
+            Self::CannotBeTerminated => "its group has terminations suspended or refused",
             Self::Misfit(misfit) => return misfit.fmt(f),
         })
     }

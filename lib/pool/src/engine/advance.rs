@@ -10,7 +10,7 @@ use super::GroupEngine;
 use crate::{
     Cloud, Nomad,
     census::Census,
-    mark::{Mark, open_request},
+    mark::{Mark, has_spent_request, open_request},
     memory::MarkedNode,
     plan::{
         Step,
@@ -48,7 +48,9 @@ impl<C: Cloud, N: Nomad> GroupEngine<'_, C, N> {
         let group = self.memory.lock().group.clone();
         let is_marked = |node: &&Arc<Node>| {
             let is_ours = |mark: Mark| group.as_ref().is_none_or(|group| *group == mark.group);
-            let may_need_us = node.has_drained_itself() || (node.ineligible && open_request(node).is_some());
+            let may_need_us = node.has_drained_itself()
+                || has_spent_request(node)
+                || (node.ineligible && open_request(node).is_some());
             Mark::on(node).is_some_and(is_ours) || (may_need_us && self.settings.pool.has(node))
         };
         let marked = self.outside.nomad.read(|cluster| {
@@ -113,6 +115,10 @@ impl<C: Cloud, N: Nomad> GroupEngine<'_, C, N> {
             Chore::ShutDown { node, instance } => self.recheck_shut_down(&node, instance).await?,
             Chore::NeverJoined => self.recheck_never_joined().await?,
             Chore::FailedOrder => self.recheck_failed_order().await?,
+            Chore::SpentRequest { node } => {
+                let fresh = self.outside.nomad.node(&node).await?;
+                fresh.filter(has_spent_request).map(|node| Step::ClearRequest { node: Arc::new(node) })
+            }
             Chore::Hook { instance } => self.recheck_hook(&instance).await?,
             Chore::HandDrained { node } => self.recheck_hand_drained(&node).await?,
         };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use tidewright_nomad::ClientStatus;
 use tidewright_sdk::Result;
 
 use super::{Outside, Shared};
@@ -49,7 +50,8 @@ impl<'a, C: Cloud, N: Nomad> GroupEngine<'a, C, N> {
 
     /// The node is read last, since that is what an operator changes. None if it has been purged.
     pub(super) async fn fresh_node(&self, id: &str) -> Result<Option<FreshNode>> {
-        let work = self.outside.nomad.work_on(id).await?;
+        let mut work = self.outside.nomad.work_on(id).await?;
+        work.allocs.retain(|alloc| alloc.status != ClientStatus::Ended);
         Ok(self.outside.nomad.node(id).await?.map(|node| FreshNode { node: Arc::new(node), work }))
     }
 

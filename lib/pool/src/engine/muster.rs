@@ -1,6 +1,6 @@
 //! Finds a policy's groups, and reads them all. One that is missing or unusable is left out, and stops no other.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tidewright_nomad::Cluster;
@@ -18,6 +18,8 @@ use crate::{
     plan::{Snapshot, sources::sourcing},
     roster::Names,
 };
+
+const ORPHANED: Duration = Duration::from_secs(120);
 
 pub struct Surveyed<'a, C, N> {
     pub engine: GroupEngine<'a, C, N>,
@@ -114,6 +116,10 @@ impl<'a, C: Cloud, N: Nomad> Engine<'a, C, N> {
             }
             let engine = GroupEngine::new(&self.outside, self.shared, self.lineup.settings_of(name));
             self.shared.roster.enter(&engine.settings, &self.lineup.naming, self.now());
+            // An edit of the policy's groups leaves nobody to finish its replacements.
+            if self.shared.roster.other_naming(name, &self.lineup.naming, ORPHANED, self.now()).is_none() {
+                engine.memory.lock().surge.take_if(|surge| surge.naming != self.lineup.naming.to_string());
+            }
             surveys.groups.push(Surveyed { engine, survey: answer? });
         }
         if surveys.groups.is_empty() { Err(Error::failed(surveys.left_out.join("; "))) } else { Ok(surveys) }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use tidewright_nomad::Cluster;
-use tidewright_sdk::{Result, target::Intent};
+use tidewright_sdk::{Error, Result, target::Intent};
 
 use super::{Engine, muster::Muster};
 use crate::{
@@ -60,6 +60,9 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         writing: &Writing<'_>,
     ) -> Result<bool> {
         let Some((index, member)) = muster.find(&notice.instance) else { return Ok(false) };
+        if member.standing == Standing::NotJoined {
+            return Err(Error::failed("it has not joined Nomad yet"));
+        }
         let group = &muster.groups[index];
         let Some(node) = member.node.as_ref().filter(|_| member.standing != Standing::OutsidePool) else {
             return Ok(true);

@@ -13,8 +13,9 @@ use crate::{
     plan::{
         Hold,
         renewal::{Causes, Renewal},
-        replace::{self, Batch, Move, Scene},
+        replace::{self, Move},
         scale::{Shrink, retirements_at},
+        scene::{Batch, Scene},
     },
     retirement::Stage,
     writers::Writing,
@@ -75,7 +76,7 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
         match self.next_move(&watched, intent, may_search).await? {
             Move::Nothing => return Ok(None),
             Move::Wait(hold) => return Ok(Some(hold)),
-            Move::Begin(_) | Move::Drain { .. } | Move::End => {}
+            Move::Begin(_) | Move::Drain { .. } | Move::End | Move::GiveUp(_) | Move::Halt(_) => {}
         }
 
         let names = watched.names();
@@ -88,9 +89,17 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
             Move::Begin(batch) => self.begin(&muster, batch, intent, &writing).await,
             Move::Drain { old, most } => self.drain(&muster, old, most, &writing).await,
             Move::End => {
-                self.end_the_surge(&muster);
-                self.renewal(|renewal| renewal.batch.clear());
+                self.end_the_batch(&muster, |_| {});
                 Ok(None)
+            }
+            Move::GiveUp(why) => {
+                self.end_the_batch(&muster, |renewal| renewal.give_up(why.clone(), now));
+                Ok(Some(why))
+            }
+            Move::Halt(halt) => {
+                let why = Hold::LaunchesOutdated(halt.group.clone());
+                self.end_the_batch(&muster, |renewal| renewal.halt = Some(halt));
+                Ok(Some(why))
             }
         }
     }
@@ -170,11 +179,18 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
                 Ok(Some(hold))
             }
             Err(Setback::Held(hold)) => {
-                self.end_the_surge(muster);
-                self.renewal(|renewal| renewal.give_up(hold.clone(), self.now()));
+                self.end_the_batch(muster, |renewal| renewal.give_up(hold.clone(), self.now()));
                 Ok(Some(hold))
             }
         }
+    }
+
+    fn end_the_batch(&self, muster: &Muster<C, N>, first: impl FnOnce(&mut Renewal)) {
+        self.end_the_surge(muster);
+        self.renewal(|renewal| {
+            first(renewal);
+            renewal.batch.clear();
+        });
     }
 
     fn end_the_surge(&self, muster: &Muster<C, N>) {

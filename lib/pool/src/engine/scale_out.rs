@@ -114,10 +114,9 @@ impl<C: Cloud, N: Nomad> Engine<'_, C, N> {
                 engine.write(step, writing).await?;
             }
             held += nodes;
-            ordered(
-                engine,
-                Surge { nodes, known_before: fresh.members.into_iter().map(|member| member.instance.id).collect() },
-            );
+            let known_before = fresh.members.into_iter().map(|member| member.instance.id).collect();
+            let naming = self.lineup.naming.to_string();
+            ordered(engine, Surge { nodes, known_before, ordered_at: self.now(), present: fresh.present, naming });
         }
         Ok(())
     }
@@ -141,8 +140,9 @@ impl<C: Cloud, N: Nomad> GroupEngine<'_, C, N> {
             let raise = self.plan(fresh, |snapshot| order::raise(snapshot, wanted, max, elsewhere));
             growth.shortfall = raise.shortfall;
             if let Some(step) = &raise.step {
-                self.write(step, writing).await?;
+                // A write whose reply is lost takes its places all the same.
                 growth.raised_by = raise.count - fresh.count();
+                self.write(step, writing).await?;
             }
             growth.added = raise.count.saturating_sub(census.count());
             Ok(())

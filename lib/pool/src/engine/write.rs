@@ -7,6 +7,7 @@ use tidewright_sdk::{Error, Result, duration::after, target::Began};
 use super::GroupEngine;
 use crate::{
     Cloud, CloudError, HookAnswer, Nomad, Vacancy,
+    mark::REQUEST,
     memory::{Attempts, Refusal},
     plan::{Comeback, Step},
     writers::Writing,
@@ -67,6 +68,7 @@ impl<C: Cloud, N: Nomad> GroupEngine<'_, C, N> {
                     return Ok(());
                 }
             }
+            Step::ClearRequest { node } => nomad.set_meta(&node.id, REQUEST, "").await?,
             Step::Purge { node, .. } => nomad.purge(&node.id).await?,
         }
         if step.is_a_warning() {

@@ -9,8 +9,8 @@ use tidewright_sdk::target::Cause;
 use super::{
     order::launchable,
     renewal::Causes,
-    replace::{Batch, Old, Scene},
     scale,
+    scene::{Batch, Old, Scene},
 };
 use crate::{
     fit::{DrainCheck, Shape, Source},

@@ -20,7 +20,7 @@ use crate::{
     Drain, Settings,
     census::Census,
     fit::{DrainCheck, Misfit},
-    mark::{Found, Mark, open_request},
+    mark::{Found, Mark, open_request, request},
     member::{Member, Standing},
     rule::{Stay, Terms, may_go},
 };
@@ -236,7 +236,7 @@ pub fn new_mark(census: &Census, settings: &Settings, node: &Node, instance: &st
         ignore_system_jobs: settings.drain.ignore_system_jobs,
         found: settings.found_by.clone().map(|by| Found { by, name: settings.group.clone() }),
         cause,
-        request: open_request(node).map(Into::into),
+        request: request(node).map(Into::into),
         ..Mark::default()
     }
 }

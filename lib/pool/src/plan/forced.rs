@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tidewright_nomad::{Alloc, ClientStatus, DrainStatus, NodeStatus};
+use tidewright_nomad::{Alloc, DrainStatus, NodeStatus};
 use tidewright_sdk::{
     duration::{after, between},
     target::Cause,
@@ -80,7 +80,7 @@ pub struct HookEvidence {
 }
 
 pub fn has_only_system_jobs(fresh: &FreshNode) -> bool {
-    fresh.work.allocs.iter().filter(|alloc| alloc.status != ClientStatus::Ended).all(Alloc::is_system)
+    fresh.work.allocs.iter().all(Alloc::is_system)
 }
 
 /// The next step for an instance that our hook holds.

@@ -56,6 +56,8 @@ pub enum Hold {
     NeverJoined(String),
     Budget(u32),
     Leaving,
+    Late,
+    LaunchesOutdated(String),
     NoRoomToSurge {
         ceiling: u32,
     },
@@ -168,6 +170,13 @@ impl fmt::Display for Hold {
                 write!(
                     f,
                     "stopped, since {instance} never joined the pool; mend the template, and terminate that instance"
+                )
+            }
+            Self::Late => write!(f, "a replacement did not serve within twice node_join_timeout"),
+            Self::LaunchesOutdated(group) => {
+                write!(
+                    f,
+                    "stopped for an hour, since the new instances of {group} are outdated too; check its warm pool"
                 )
             }
             Self::Leaving => write!(f, "waiting for nodes to leave, to stay within max plus max_surge"),

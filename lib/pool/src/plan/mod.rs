@@ -3,6 +3,7 @@
 //! A choice is made twice: on the watched state, to find what is worth doing, and again on fresh reads, just before the
 //! write. Only the second gives a [`Step`].
 
+mod batch;
 mod costly;
 pub mod drains;
 mod estimate;
@@ -14,6 +15,7 @@ pub mod renewal;
 pub mod replace;
 pub mod request;
 pub mod scale;
+pub mod scene;
 mod snapshot;
 pub mod sources;
 pub mod spare;

@@ -4,7 +4,9 @@ use tidewright_nomad::NodeStatus;
 use tidewright_sdk::target::Cause;
 
 use super::{
-    replace::{Old, Scene, plan_batch, readiness},
+    batch::plan_batch,
+    replace::readiness,
+    scene::{Old, Scene},
     snapshot::Snapshot,
 };
 use crate::member::{Member, Standing};

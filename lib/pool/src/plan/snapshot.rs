@@ -19,5 +19,6 @@ pub struct Snapshot<'a> {
 /// One node, read just before a write to it.
 pub struct FreshNode {
     pub node: Arc<Node>,
+    /// Without the allocations that have ended.
     pub work: Work,
 }

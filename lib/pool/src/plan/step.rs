@@ -62,6 +62,9 @@ pub enum Step {
         instance: String,
         answer: HookAnswer,
     },
+    ClearRequest {
+        node: Arc<Node>,
+    },
     /// Terminates an instance that never joined, and has its place filled again.
     Replace {
         instance: String,
@@ -132,6 +135,9 @@ impl fmt::Display for Step {
                     write!(f, "; node_disk_copy_timeout ran out: {} may lose the disk", copying.join(", "))?;
                 }
                 Ok(())
+            }
+            Self::ClearRequest { node } => {
+                write!(f, "cleared the request to retire {}, which has been answered", node.name)
             }
             Self::Replace { instance } => write!(f, "replacing {instance}, which never joined Nomad"),
             Self::Purge { node, instance } => write!(f, "purged {}, whose instance {instance} is gone", node.name),

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     Activities, Drain, Lifecycle, Vacancy,
     census::Waiting,
-    mark::Mark,
+    mark::{Mark, has_spent_request},
     member::{Member, Standing},
     memory::Attempts,
     retirement::{Retirement, Stage},
@@ -44,6 +44,9 @@ pub enum Chore {
     },
     NeverJoined,
     FailedOrder,
+    SpentRequest {
+        node: String,
+    },
     Hook {
         instance: String,
     },
@@ -99,6 +102,9 @@ pub fn agenda(snapshot: Snapshot) -> Agenda {
         census.members.iter().filter(|member| matches!(member.standing, Standing::Cordoned | Standing::InDoubt));
     let requested = cordoned.filter_map(|member| member.node.as_ref()).filter(|node| is_ready_to_adopt(node));
     chores.extend(requested.filter(|_| settings.may_start).map(|node| Chore::HandDrained { node: node.id.clone() }));
+    let up =
+        census.members.iter().filter_map(|member| member.node.as_ref()).filter(|node| node.status == NodeStatus::Ready);
+    chores.extend(up.filter(|node| has_spent_request(node)).map(|node| Chore::SpentRequest { node: node.id.clone() }));
     if settings.may_start && census.stalled > 0 {
         chores.push(Chore::FailedOrder);
     }
@@ -142,7 +148,7 @@ fn next_of(snapshot: Snapshot, retirement: &Retirement) -> Next {
 }
 
 /// Whether the retirement can end in a termination.
-fn can_end(Snapshot { census, settings, memory, now }: Snapshot, retirement: &Retirement) -> Result<(), Comeback> {
+pub fn can_end(Snapshot { census, settings, memory, now }: Snapshot, retirement: &Retirement) -> Result<(), Comeback> {
     let Retirement { node, mark, waiting_for, member: Some(member), .. } = retirement else { return Ok(()) };
     // A forced one cannot be taken back, so it is asked for again after a while.
     let still_counts = !mark.cause.is_forced() || memory.recent_refusal(now).is_some();

@@ -14,7 +14,12 @@ pub fn add_news(status: &mut Status, groups: &[Snapshot], renewal: &Renewal) {
         marks.filter(|mark| mark.cause != Cause::Surplus).map(|mark| (mark.instance.clone(), mark.cause)).collect();
     news.began = groups.iter().flat_map(|group| &group.memory.began).cloned().collect();
     news.progress = progress(groups, renewal);
-    let is_stuck = matches!(renewal.hold, Some(Hold::NeverJoined(_) | Hold::NoRoomToSurge { .. } | Hold::NoIntent));
+    let is_stuck = matches!(
+        renewal.hold,
+        Some(
+            Hold::NeverJoined(_) | Hold::NoRoomToSurge { .. } | Hold::NoIntent | Hold::Late | Hold::LaunchesOutdated(_)
+        )
+    );
     if let Some(progress) = news.progress.take_if(|_| is_stuck) {
         status.warnings.push(format!("replacing nodes: {progress}"));
     }

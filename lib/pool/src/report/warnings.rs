@@ -13,9 +13,10 @@ use crate::{
         Hold, Snapshot,
         scale::excess,
         some_of,
+        upkeep::can_end,
         withdraw::{Stands, withdrawal},
     },
-    retirement::Retirement,
+    retirement::{Retirement, Stage},
 };
 
 /// In the cloud's words.
@@ -82,6 +83,14 @@ pub fn of_a_group(snapshot: Snapshot, cluster: &Cluster) -> Vec<String> {
             Some(format!("the hook {hook:?} is answered, but not relied on, since it cannot be checked: {why}"))
         }
     }));
+    for retirement in census.retirements.iter().filter(|it| it.mark.cause.is_forced() && it.stage == Stage::Empty) {
+        let why_not = can_end(snapshot, retirement).err();
+        warnings.extend(
+            why_not.map(|why| {
+                format!("{} has drained, and is left for the cloud to end: {why}", retirement.mark.instance)
+            }),
+        );
+    }
     warnings.extend(census.hints.problems.iter().cloned());
     warnings.extend(census.group.warnings.iter().cloned());
     warnings

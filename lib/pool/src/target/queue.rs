@@ -7,7 +7,7 @@ use tidewright_nomad::NodeStatus;
 use tidewright_sdk::{Result, duration::between};
 
 use super::{PoolTarget, Provider, background::Task, lock};
-use crate::{Message, Notice, permits::Mandate};
+use crate::{Message, Notice, Threat, permits::Mandate};
 
 /// A message about a node that no policy has claimed is kept so long, for a policy that has yet to start.
 const UNCLAIMED: Duration = Duration::from_secs(600);
@@ -68,11 +68,10 @@ impl<C: Provider> PoolTarget<C> {
             lock(&self.permits).keys().filter(|task| matches!(task, Task::Lineup(_))).cloned().collect();
         for task in tasks {
             let Some(Mandate { lineup, intent }) = self.mandate(&task) else { continue };
-            let may_be_its = |notice: &&Notice| {
-                outcome.unclaimed.contains(&notice.instance)
-                    && nodes
-                        .iter()
-                        .any(|(instance, node)| *instance == notice.instance && lineup.settings.pool.has(node))
+            // An instance with no node may be one of its own that is still booting.
+            let may_be_its = |notice: &&Notice| match nodes.iter().find(|(instance, _)| *instance == notice.instance) {
+                Some((instance, node)) => outcome.unclaimed.contains(instance) && lineup.settings.pool.has(node),
+                None => notice.threat != Threat::Stopped,
             };
             let its: Vec<Notice> = notices.iter().filter(may_be_its).cloned().collect();
             if its.is_empty() {

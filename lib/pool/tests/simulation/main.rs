@@ -46,10 +46,14 @@ fn no_promise_is_broken_and_the_pool_settles() {
     let seeds: u64 = std::env::var("SEEDS").map_or(1000, |seeds| seeds.parse().unwrap());
     let threads = std::thread::available_parallelism().unwrap().get();
     let writes = Mutex::new(BTreeMap::<_, u64>::new());
+    let broken = Mutex::new(Vec::new());
     let run_share = |first: u64| {
         for seed in (first..seeds).step_by(threads) {
             let state = stormy(seed, None);
-            assert_eq!(state.broken, [""; 0], "seed {seed}");
+            if let Some(promise) = state.broken.first() {
+                println!("seed {seed}: {promise}");
+                broken.lock().unwrap().push(seed);
+            }
             for (name, count) in state.writes {
                 *writes.lock().unwrap().entry(name).or_default() += count;
             }
@@ -58,6 +62,7 @@ fn no_promise_is_broken_and_the_pool_settles() {
     std::thread::scope(|scope| (0..threads as u64).for_each(|first| drop(scope.spawn(move || run_share(first)))));
     let writes = writes.into_inner().unwrap();
     println!("{seeds} seeds: {writes:?}");
+    assert_eq!(broken.into_inner().unwrap(), [0; 0], "these seeds broke a promise");
     assert_eq!(writes.len(), 18, "some kind of write never happened");
 }
 
@@ -130,6 +135,61 @@ fn a_roll_and_a_notice_survive_a_crash_before_or_after_any_call() {
             has_crashed
         };
         assert!((0..).take_while(crashes_at).count() > 100);
+    }
+}
+
+/// Its pool has three nodes, all outdated.
+fn rolling() -> Run {
+    let run = one_group(1, 3, 8);
+    run.state().own_node = None;
+    run.state().world.group("a").template += 1;
+    run
+}
+
+fn writes(run: &Run, kind: &str) -> u64 {
+    run.state().writes.get(kind).copied().unwrap_or(0)
+}
+
+#[test]
+fn a_roll_halts_if_new_instances_are_outdated_too() {
+    let run = rolling();
+    for _ in 0..100 {
+        run.tick(&[3]);
+        let world = &mut run.state().world;
+        world.pass(1);
+        world.machines.iter_mut().for_each(|machine| machine.template = 0);
+    }
+    assert_eq!([writes(&run, "raise"), writes(&run, "outdated")], [1, 0]);
+    assert!(run.status(0).unwrap().warnings.iter().any(|warning| warning.contains("are outdated too")));
+}
+
+#[test]
+fn a_replacement_that_is_down_or_ineligible_costs_no_old_node() {
+    let spoils: [fn(&mut tidewright_nomad::Node); 2] = [
+        |node| node.status = tidewright_nomad::NodeStatus::Down,
+        |node| {
+            node.ineligible = true;
+            node.never_eligible = true;
+        },
+    ];
+    for spoil in spoils {
+        let run = rolling();
+        let old: Vec<String> = run.state().world.clients.keys().cloned().collect();
+        for _ in 0..100 {
+            {
+                let world = &mut run.state().world;
+                // So that nodes join here, and not within the tick.
+                world.machines.iter_mut().for_each(|machine| machine.joins = machine.joins.map(|_| 0));
+                world.pass(0);
+                let new = world.clients.values_mut().filter(|client| !old.contains(&client.node.id));
+                for client in new {
+                    client.node.status_since = world.now;
+                    spoil(&mut client.node);
+                }
+            }
+            run.tick(&[3]);
+        }
+        assert_eq!([writes(&run, "outdated"), writes(&run, "surplus")], [0, 0]);
     }
 }
 

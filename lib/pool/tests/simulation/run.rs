@@ -115,7 +115,7 @@ impl Run {
             ("max_parallel_drains", &world.random.u32(..3).to_string()),
             ("scale_in_protection", "true"),
             ("node_replace_outdated", "true"),
-            ("node_max_age", world.random.choice(["0s", "0s", "10m"]).unwrap()),
+            ("node_max_age", world.random.choice(["0s", "1h"]).unwrap()),
             ("node_replace_costly", &world.random.bool().to_string()),
             ("node_min_age", "1m"),
             ("replacement_budget", &if blinded == Some(Blinded::Budget) { 9 } else { budget }.to_string()),

@@ -118,6 +118,9 @@ impl World {
             index: 1,
         };
         (0..2).for_each(|_| world.pass(100));
+        for client in world.clients.values_mut() {
+            client.node.first_event_at = time(world.now - world.random.i64(0..3600)).to_string();
+        }
         world
     }
 
