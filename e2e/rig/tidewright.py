@@ -94,7 +94,9 @@ class Agent(Process):
 
         def explanation() -> dict[str, Any] | None:
             found: dict[str, Any] = self.api("explain", policy=policy)
-            return found if words in json.dumps(found).replace('\\"', '"') else None
+            # The groups' counts are of now, and would pass for the decision's.
+            searched = {key: value for key, value in found.items() if key != "groups"}
+            return found if words in json.dumps(searched).replace('\\"', '"') else None
 
         return until(explanation, f"explanation with {words!r}", seconds, 0.2)
 

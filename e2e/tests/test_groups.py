@@ -88,7 +88,7 @@ def test_the_dearest_node_for_its_work_goes_first(stage):
     stage.lineup_policy(REQUIRED, low=0)
     stage.agent()
     until(lambda: large.group.terminated, "scale-in")
-    assert stage.nomad.running() == spot.nodes * 2
+    until(lambda: stage.nomad.running() == spot.nodes * 2, "all work on the cheap node")
 
 
 def test_shapes_and_prices_come_from_aws_and_a_denial_is_logged_once(stage):
