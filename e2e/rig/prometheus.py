@@ -26,7 +26,8 @@ class Prometheus:
         (home / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))
         # Debian's build defaults to the system's config and data directories.
         places = [f"--config.file={home}/prometheus.yml", f"--storage.tsdb.path={home}/data"]
-        self.process = Process([tool("prometheus"), *places, f"--web.listen-address={address}"], home)
+        web = [f"--web.listen-address={address}", "--web.enable-admin-api"]
+        self.process = Process([tool("prometheus"), *places, *web], home)
 
     def await_ready(self) -> None:
         self.process.await_ready(lambda: call(f"{self.url}/-/ready"))
@@ -42,6 +43,13 @@ class Prometheus:
         else:
             self.gauges[name] = value
         until(lambda: self.values(name) == ([] if value is None else [value]), f"scrape of {name}", 60, 0.05)
+
+    def forget(self) -> None:
+        """Removes every gauge with its past, which the next scenario's range queries would otherwise find."""
+        self.gauges.clear()
+        until(lambda: self.values("scrape_samples_scraped") in ([], [0]), "empty scrape", 60, 0.05)
+        everything = urllib.parse.urlencode({"match[]": '{job="rig"}'})
+        call(f"{self.url}/api/v1/admin/tsdb/delete_series?{everything}", method="POST")
 
     def close(self) -> None:
         self.process.kill()

@@ -64,7 +64,7 @@ class Stage(ExitStack):
 
     @cached_property
     def to_prometheus(self) -> Relay:
-        self.callback(self.shared.prometheus.gauges.clear)
+        self.callback(self.shared.prometheus.forget)
         return self.enter_context(closing(Relay([self.shared.prometheus.url])))
 
     def gauge(self, name: str, value: float | None) -> None:
