@@ -39,7 +39,7 @@ dist: release
 
 # CASES picks some, such as CASES="small pool:1000".
 bench: release
-	scripts/tools.sh
+	scripts/tools.sh test
 	$(if $(CASES),,cargo bench --locked --workspace --bench model)
 	$(if $(CASES),,$(MAKE) mixes)
 	TIDEWRIGHT=$(CURDIR)/target/release/tidewright python3 -m bench.fleet $(CASES)

@@ -1,10 +1,13 @@
 import os
+import re
 import subprocess
 
 import pytest
 
 from rig.procs import ROOT, tool
 from rig.stage import Shared, Stage
+
+ONE_OF_MANY = re.compile(r"(?<![\w.-])1 (?:new |serving |blocked )?(?:nodes|allocations|instances|launches|points)\b")
 
 
 @pytest.fixture(scope="session")
@@ -32,6 +35,7 @@ def stage(shared, nomad_program):
             print(f"--- {agent.url}\n{agent.log[-6000:]}")
         assert not any(fleet.killed_busy for fleet in stage.fleets.values())
         assert not any("panicked at" in agent.log for agent in stage.agents)
+        assert [found for agent in stage.agents for found in ONE_OF_MANY.findall(agent.log)] == []
 
 
 @pytest.fixture(scope="session")

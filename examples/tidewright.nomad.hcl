@@ -1,4 +1,10 @@
-# Runs the agent as a Nomad job. It reaches Nomad through the Task API's socket, with its workload identity.
+# Runs two copies of the agent on separate hosts, off the pool that they scale. One leads, and the other stands by.
+# They reach Nomad through the Task API's socket, with their workload identity.
+#
+# Give the API a token, without which it takes a pause only on loopback:
+#
+#   nomad var put nomad/jobs/tidewright api_token=...
+#
 # With ACLs on, give that identity its rights:
 #
 #   nomad acl policy apply -namespace default -job tidewright tidewright nomad-acl.hcl
@@ -6,13 +12,30 @@
 # Nomad 1.6 lets no workload identity drain a node. There, or wherever you prefer a token, store one with the same
 # policy, and the agent takes it up without a restart:
 #
-#   nomad var put nomad/jobs/tidewright token=...
+#   nomad var put -force nomad/jobs/tidewright api_token=... token=...
 #
 # On Nomad 1.6 with ACLs off there are no tokens, so set nomad_address.
 
 variable "command" {
   description = "The agent's executable on each client, with its plugins beside it"
   default     = "/usr/local/bin/tidewright"
+}
+
+variable "copies" {
+  description = "With more than one, a standby takes over from a leader that fails"
+  type        = number
+  default     = 2
+}
+
+variable "scaled_classes" {
+  description = "The node classes that it scales, and so must not run on"
+  type        = list(string)
+  default     = ["worker"]
+}
+
+variable "node_pool" {
+  description = "The node pool to run in; if you scale a whole one, name another here"
+  default     = "default"
 }
 
 variable "driver" {
@@ -45,7 +68,29 @@ locals {
 }
 
 job "tidewright" {
+  node_pool = var.node_pool
+
   group "agent" {
+    count = var.copies
+
+    constraint {
+      distinct_hosts = true
+    }
+
+    dynamic "constraint" {
+      for_each = var.scaled_classes
+      content {
+        attribute = "${node.class}"
+        operator  = "!="
+        value     = constraint.value
+      }
+    }
+
+    # One copy runs throughout an update.
+    update {
+      max_parallel = 1
+    }
+
     network {
       port "http" {}
     }
@@ -85,6 +130,7 @@ job "tidewright" {
           "-policy-dir=${NOMAD_TASK_DIR}/policies",
           "-data-dir=${NOMAD_ALLOC_DIR}/data",
           "-nomad-address=${local.nomad_address}",
+          "-high-availability-enabled=${var.copies > 1}",
           "-http-bind-address=${NOMAD_IP_http}",
           "-http-bind-port=${NOMAD_PORT_http}",
         ], formatlist("-nomad-namespace=%s", var.namespaces))
@@ -104,6 +150,7 @@ job "tidewright" {
         data          = <<-EOT
           {{ range nomadVarList "nomad/jobs/tidewright" }}{{ with nomadVar .Path }}
           nomad { token = "{{ .token }}" }
+          http { auth_token = "{{ .api_token }}" }
           {{ end }}{{ end }}
         EOT
       }

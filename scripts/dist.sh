@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 name="tidewright-$(target/release/tidewright version | sed 's/.* v//')-$(uname -s | tr '[:upper:]' '[:lower:]')-$(uname -m)"
 rm -rf "dist/$name"
 mkdir -p "dist/$name"
-cp LICENSE README.md target/release/tidewright "dist/$name"
+cp LICENSE agent/src/web/vendor/*.LICENSE README.md target/release/tidewright "dist/$name"
 for plugin in plugins/*; do cp "target/release/tidewright-${plugin#plugins/}" "dist/$name"; done
 cd dist
 (cd "$name" && sha256sum tidewright* >SHA256SUMS)

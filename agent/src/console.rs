@@ -10,9 +10,9 @@ use tidewright_sdk::{Error, Result};
 
 use crate::{
     config::{Config, Inputs},
-    policy::{Context, Reading, Spec, files},
+    policy::{Context, Reading, Spec, files, job_files},
     review::Reviewer,
-    syntax::{self, Problem},
+    syntax::{self, Dialect, Problem},
 };
 
 #[derive(Args, Clone)]
@@ -50,18 +50,23 @@ pub fn load_config(inputs: &Inputs) -> Result<(Config, Vec<Problem>)> {
 
 /// A time with its offset, or how long ago.
 pub fn time(text: &str) -> Result<Timestamp, String> {
-    let ago = || duration::parse(text.trim_start_matches('-')).map(|ago| duration::before(Timestamp::now(), ago));
-    text.parse()
-        .or_else(|_| ago())
-        .map_err(|_| "write a time with its offset, such as 2026-03-04T09:00:00Z, or how long ago, such as 90m".into())
+    let ago =
+        || duration::parse_with_days(text.trim_start_matches('-')).map(|ago| duration::before(Timestamp::now(), ago));
+    text.parse().or_else(|_| ago()).map_err(|_| {
+        "write a time with its offset, such as 2026-03-04T09:00:00Z, or how long ago, such as 90m or 1d".into()
+    })
 }
 
-/// Every policy at these paths. What is wrong with them is added to `problems`.
+/// Every policy at these paths, in policy files and in job files. What is wrong with them is added to `problems`.
 pub fn read_policies(paths: &[PathBuf], context: Context, problems: &mut Vec<Problem>) -> Vec<Reading> {
     let mut readings = Vec::new();
     for path in paths {
-        for file in syntax::files_at(path).map_err(|problem| problems.push(problem)).into_iter().flatten() {
-            let file = files::read_path(&file, context);
+        // There it is read as the agent would read it.
+        let is_the_policy_dir = context.config.policy.dir.as_ref() == Some(path);
+        let dialect = if is_the_policy_dir { Dialect::PolicyFile } else { Dialect::JobFile };
+        for file in syntax::files_for(path, dialect).map_err(|problem| problems.push(problem)).into_iter().flatten() {
+            let job = (!is_the_policy_dir).then(|| job_files::read_path(&file, context)).flatten();
+            let file = job.unwrap_or_else(|| files::read_path(&file, context));
             readings.extend(file.readings);
             problems.extend(file.problems);
         }

@@ -13,11 +13,11 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     agent::{Agent, Leadership, Parts, follow_jobs},
     clock::SystemClock,
-    config::{Config, Inputs},
+    config::{self, Config, Inputs},
     control::Services,
     host::grpc::{Executables, clear_abandoned_sockets},
     http,
-    lease::{Lease, NomadStore},
+    lease::{Contact, Lease, NomadStore},
     saved::Saved,
     syntax::Problem,
     telemetry::hostname,
@@ -83,7 +83,8 @@ async fn serve(
     let Some(parts) = stopping.run_until_cancelled(starting).await else { return Ok(()) };
     let Parts { agent, loader, leadership } = parts?;
     let (job_news, jobs) = watch::channel(Default::default());
-    tracing::info!("Tidewright {} is running; its page is at http://{address}/", env!("CARGO_PKG_VERSION"));
+    let scheme = agent.first.http.scheme();
+    tracing::info!("Tidewright {} is running; its page is at {scheme}://{address}/", env!("CARGO_PKG_VERSION"));
     let background = async {
         tokio::join!(
             follow_jobs(services.clone(), loader.loaded(), job_news),
@@ -104,14 +105,20 @@ async fn serve(
 
 async fn lead(leadership: &Leadership, agent: &Agent, address: SocketAddr) {
     let Some(settings) = agent.first.lease() else { return leadership.lead_alone().await };
-    // In a Nomad job, NOMAD_ADDR_http is the address that others can reach.
-    let reachable = std::env::var("NOMAD_ADDR_http").unwrap_or(address.to_string());
     let store = NomadStore {
         client: || agent.loaded().client.clone(),
         namespace: settings.lock_namespace.clone(),
         path: settings.lock_path.clone(),
     };
-    leadership.lead_with(Lease::new(store, settings, format!("{} (http://{reachable})", hostname()))).await
+    leadership.lead_with(Lease::new(store, settings, contact(&agent.first.http, address))).await
+}
+
+fn contact(http: &config::Http, bound: SocketAddr) -> Contact {
+    // In a Nomad job, NOMAD_ADDR_http is the address that others can reach.
+    let given = http.advertise_address.clone().or(std::env::var("NOMAD_ADDR_http").ok());
+    let own = if bound.ip().is_unspecified() { format!("{}:{}", hostname(), bound.port()) } else { bound.to_string() };
+    let url = format!("{}://{}", http.scheme(), given.unwrap_or(own));
+    Contact { name: format!("{} ({url})", hostname()), url: Some(url) }
 }
 
 async fn obey(mut signals: Signals, agent: &Agent) {

@@ -1,7 +1,6 @@
 //! The `tidewright` executable.
 
 mod agent;
-mod chart;
 mod cli;
 mod clock;
 mod config;
@@ -23,6 +22,7 @@ mod telemetry;
 #[cfg(test)]
 mod tests;
 mod text;
+mod web;
 mod webhook;
 
 fn main() -> std::process::ExitCode {

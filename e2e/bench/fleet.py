@@ -16,6 +16,7 @@ from typing import Any
 
 from rig import ghosts
 from rig.aws import UPDATE, Group
+from rig.browser import chromium
 from rig.notices import Queue
 from rig.procs import until
 from rig.stage import Shared, Stage
@@ -79,6 +80,20 @@ def at_rest(stage: Stage, agent: Agent, seconds: int = 180) -> Figures:
     return figures | {"late_ms": max(late), "late_ms_median": statistics.median(late), "failing": len(failing)}
 
 
+def page_load(agent: Agent, path: str, row: str) -> Figures:
+    """The slowest of five loads in Chromium, and the latest evaluation while the page then stays open for 20 s."""
+    with chromium() as browser:
+        page, times = browser.new_page(), []
+        page.goto(f"{agent.url}/v1/health")
+        for _ in range(5):
+            start = time.monotonic()
+            page.goto(f"{agent.url}/{path}")
+            times.append(time.monotonic() - start)
+            assert page.locator(row).count() == 100
+        page.wait_for_timeout(20_000)
+        return {"page_s": round(max(times), 2), "late_ms_with_page": agent.api("ready")["late_ms"]}
+
+
 def submit_many(count: int, submit: Callable[[int], None]) -> None:
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(submit, range(count)))
@@ -110,7 +125,8 @@ def pool(stage: Stage, nodes: int) -> Figures:
     stage.pool_policy(SHARES[0], low=nodes, high=nodes, evaluation_interval="1s")
     time.sleep(25)
     (query,) = [it for it in agent.api("metrics")["Samples"] if it["Name"].endswith("apm.query.invoke_ms")]
-    return figures | {"query_ms": round(query["Mean"], 2)}
+    figures |= {"query_ms": round(query["Mean"], 2), "late_ms_without_page": agent.api("ready")["late_ms"]}
+    return figures | page_load(agent, "policy?id=pool", "#nodes tbody tr")
 
 
 def jobs(stage: Stage, count: int) -> Figures:
@@ -156,7 +172,7 @@ def policies(stage: Stage, count: int) -> Figures:
     until(lambda: agent.log.count("holding at 0") >= count, "first evaluations", 300, 2)
     first_round = {"first_round_s": round(time.monotonic() - start)}
     # Long enough for each policy's run in the history to reach its full size.
-    return first_round | at_rest(stage, agent, 360)
+    return first_round | at_rest(stage, agent, 360) | page_load(agent, "", "#policies tbody tr")
 
 
 def groups(stage: Stage, count: int) -> Figures:

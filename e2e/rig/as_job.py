@@ -4,13 +4,14 @@ import json
 import subprocess
 
 from .aws import ENV, REGION
+from .nomad import Json
 from .procs import ROOT, call, tool, until
 from .stage import Stage
 from .tidewright import BINARY, block, plugin
 
 
-def run_as_job(stage: Stage, policies: str, node: str, queue: str = "", **more: str) -> str:
-    """Returns the agent's URL once it is healthy. `more` sets the job's other variables."""
+def example_job(stage: Stage, policies: str, queue: str = "", **more: str) -> Json:
+    """`more` sets the job's other variables."""
     config = plugin("apm", "prometheus", address=stage.to_prometheus.url) + block(
         'target "aws-asg"', driver="aws-asg", config={"aws_region": REGION, "aws_sqs_queue_url": queue}
     )
@@ -28,11 +29,22 @@ def run_as_job(stage: Stage, policies: str, node: str, queue: str = "", **more: 
         capture_output=True,
         check=True,
     )
-    job = json.loads(parsed.stdout)["Job"]
-    job["Constraints"] = [{"LTarget": "${node.unique.id}", "Operand": "=", "RTarget": node}]
+    job: Json = json.loads(parsed.stdout)["Job"]
     job["TaskGroups"][0]["Tasks"][0]["Env"] = ENV | stage.env
+    return job
+
+
+def start_copies(stage: Stage, job: Json) -> list[str]:
+    """Returns the agents' URLs once they are healthy."""
     stage.nomad.api("jobs", {"Job": job})
-    (service,) = until(lambda: stage.nomad.api("service/tidewright"), "agent's service")
-    url = f"http://{service['Address']}:{service['Port']}"
-    until(lambda: call(f"{url}/v1/health") == "", "agent's health")
-    return url
+    until(lambda: len(stage.nomad.api("service/tidewright") or []) == job["TaskGroups"][0]["Count"], "agent's service")
+    urls = [f"http://{service['Address']}:{service['Port']}" for service in stage.nomad.api("service/tidewright")]
+    until(lambda: all(call(f"{url}/v1/health") == "" for url in urls), "agent's health")
+    return urls
+
+
+def run_as_job(stage: Stage, policies: str, node: str, queue: str = "", **more: str) -> str:
+    """One copy, on this node. Returns its URL."""
+    job = example_job(stage, policies, queue, copies="1", **more)
+    job["Constraints"] = [{"LTarget": "${node.unique.id}", "Operand": "=", "RTarget": node}]
+    return start_copies(stage, job)[0]

@@ -8,7 +8,7 @@ from .procs import LOOPBACK, Process, Site, call, free_port, tool, until
 
 
 class Prometheus:
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, *more_scrapes: dict[str, object]) -> None:
         self.gauges: dict[str, float] = {}
         self.exporter = Site(
             lambda *_: (200, "".join(f"{name} {value}\n" for name, value in list(self.gauges.items()))),
@@ -23,7 +23,7 @@ class Prometheus:
             "static_configs": [{"targets": [self.exporter.address]}],
         }
         home.mkdir(parents=True)
-        (home / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))
+        (home / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape, *more_scrapes]}))
         # Debian's build defaults to the system's config and data directories.
         places = [f"--config.file={home}/prometheus.yml", f"--storage.tsdb.path={home}/data"]
         web = [f"--web.listen-address={address}", "--web.enable-admin-api"]

@@ -1,18 +1,17 @@
-"""The CLI, the API, the history, the webhook and the page."""
+"""The CLI, the API, the history and the webhook."""
 
 import json
 import os
 import re
-import subprocess
 import time
 import urllib.error
 from contextlib import closing
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
-from rig.procs import ROOT, Site, call, tool, until
-from rig.tidewright import block, check, cli, follows
+from rig.nomad import Client
+from rig.procs import Site, call, until
+from rig.tidewright import block, check, cli, follows, scaling
 
 WEB = "default/web/g"
 
@@ -149,55 +148,70 @@ def test_routes_match_the_openapi_file_and_new_ones_need_the_token(stage):
         )
 
 
-def test_the_alert_rules_are_valid_and_use_metrics_that_exist(stage):
-    rules = ROOT / "examples/alerts.yml"
-    subprocess.run([tool("promtool"), "check", "rules", rules], check=True)
-    stage.gauge("want", 1)
-    stage.nomad.submit("web", 1, Scaling=follows("want("))
-    agent = stage.agent("", "-telemetry-prometheus-metrics")
-    agent.says("parse error", WEB)
-    served = set(re.findall(r"^\w+", agent.api("metrics", format="prometheus"), re.MULTILINE))
-    assert set(re.findall(r"tidewright_\w+", rules.read_text())) <= served
+def test_a_turning_point_is_true_of_the_whole_policy(stage):
+    Client(stage.nomad)
+    stage.nomad.run("web", 2)
+    for name, value in [("cpu", 40), ("memory", 60)]:
+        stage.gauge(name, value)
+    target = block('target "nomad-target"', Job="web", Group="g")
+    stage.write(scaling("web", *(check(name, "target-value", {"target": 70}) for name in ("cpu", "memory")), target))
+    agent = stage.agent()
+    agent.says("steady", "web")
+    # cpu would allow 1 at 35, but memory would still hold.
+    assert "It would want 3 at 70.8 or above." in agent.cli("explain", "web").splitlines()
 
+    def rule(name, **keys):
+        return check("cpu", "threshold", {"within_bounds_trigger": 1, **keys}, name, group="cpu")
 
-def test_the_page_is_live_and_shows_names_as_text(stage):
-    name = "<img src=x onerror=alert(1)>"
-    stage.pool(2)
-    stage.occupy()
-    stage.gauge("load", 70)
-    stage.pool_policy(
-        check("load", "target-value", {"target": 70}, name), name=name, target={"node_drain_deadline": "15m"}
-    )
-    agent = stage.agent(block("http", auth_token="page-token"))
-    quiet = [
-        "--disable-gpu",
-        "--disable-quic",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--no-first-run",
-    ]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=tool("chromium"), args=quiet, chromium_sandbox=os.geteuid() != 0
+    stage.write(
+        scaling(
+            "web", rule("low", lower_bound=10, upper_bound=30, delta=-1), rule("high", lower_bound=80, delta=1), target
         )
-        page = browser.new_context(http_credentials={"username": "", "password": "page-token"}).new_page()
-        troubles, requests = [], []
-        page.on("pageerror", troubles.append)
-        page.on("console", lambda message: troubles.append(message.text))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(agent.url)
-        page.get_by_role("link", name=name).click()
-        expect(page.locator("#why")).to_contain_text("within the 1% tolerance", timeout=15_000)
-        stage.gauge("load", 30)
-        expect(page.locator("#nodes")).to_contain_text("waiting for default/batch-", timeout=15_000)
-        expect(page.locator("#charts .mark.in")).to_have_count(1, timeout=15_000)
-        expect(page.locator("#nodes progress")).to_be_visible()
-        shades = set()
-        for scheme in ("light", "dark"):
-            page.emulate_media(color_scheme=scheme)
-            shades.add(page.evaluate("() => getComputedStyle(document.body).backgroundColor"))
-        assert len(shades) == 2 and page.locator("img").count() == 0 and troubles == []
-        assert all(url.startswith(agent.url) for url in requests)
-        agent.kill()
-        expect(page.locator("#live")).to_have_text("offline", timeout=15_000)
+    )
+    agent.says('"deciding_check": "low"', "web")
+    assert "It would allow 1 from 29.9 until 9.9, and want 3 at 80.0 or above." in agent.cli("explain", "web")
+    agent.cli("pause", "-direction", "in", "-for", "1d", "web")
+    agent.says("paused", "web")
+    assert "It would want 3 at 80.0 or above." in agent.cli("explain", "web")
+
+
+def test_blocked_work_leads_the_sentence_and_work_that_fits_nowhere_is_on_every_list(stage):
+    stage.pool(1, boot=3600)
+    Client(stage.nomad, datacenter="other", cpu_total_compute=3000)
+    stage.pool_policy(check("required_nodes", name="fit", bypass_cooldown=True), cooldown="1h")
+    stage.nomad.run("web", 1, 900, job={"Datacenters": ["dc1"]})
+    agent = stage.agent()
+    agent.says("No change: nothing is blocked, and no node could be emptied, so fit needs 1 node.")
+    stage.nomad.submit("api", 2, 400, job={"Datacenters": ["dc1"]})
+    agent.says("already_ordered")
+    assert "2 blocked allocations need 1 new node, so fit wants 2 nodes." in agent.cli(
+        "history", "-since", "1d", "pool"
+    )
+
+    stage.nomad.api("job/api", method="DELETE")
+    stage.nomad.submit("encode", 1, 9000, batch=5, job={"ParameterizedJob": {}})
+    for _ in range(3):
+        stage.nomad.api("job/encode/dispatch", {})
+    # The other pool's node could run this, once it has room.
+    stage.nomad.submit("theirs", 2, 2000, job={"Datacenters": ["*"]})
+    hopeless = "default/encode/dispatch-*/g has 3 blocked allocations, and no new node could run it"
+    agent.says(f"Warning: {hopeless}")
+    until(
+        lambda: agent.api("explain", policy="pool")["backlog"]["unplaceable"] == 3, "placement of the other pool's work"
+    )
+    assert hopeless in agent.cli("status") and hopeless in agent.cli("history", "pool")
+    said = agent.cli("explain", "pool")
+    assert said.count(hopeless) == 1 and "fit  value 1  wants 1 node, so no more" in said, said
+    assert "CPU 90%" in said and "left out" not in said and "also lists 1 node of another pool" in said, said
+    assert "left out" in agent.cli("explain", "-all-nodes", "pool")
+
+
+def test_plan_says_what_a_full_window_would_lead_to(stage):
+    Client(stage.nomad)
+    stage.nomad.run("web", 3)
+    target = block('target "nomad-target"', Job="web", Group="g")
+    one = check("", "fixed-value", {"value": 1}, name="one")
+    policy = stage.write(scaling("web", one, target, scale_in_stabilization="5m"))
+    (stage.home / "agent.hcl").write_text(stage.config())
+    said = cli("plan", "-config", stage.home / "agent.hcl", policy).stdout
+    assert "it would scale in to 1 once the window has filled" in said, said

@@ -19,7 +19,7 @@ def test_blocked_work_wakes_the_policy_and_gets_the_nodes_it_needs(stage):
     agent.says("could be emptied")
     stage.nomad.run("first", 3, 600)
     assert stage.group.desired == 3
-    agent.says("0 of 3 serving nodes could be emptied")
+    agent.says("no node could be emptied, so required_nodes needs 3 nodes")
     os.kill(agent.plugins()["aws-asg"], signal.SIGKILL)
     stage.nomad.run("second", 4, 400)
     assert stage.group.desired == 4
@@ -48,9 +48,7 @@ def test_a_thousand_allocations_that_can_never_fit_launch_nothing(stage):
     agent = stage.agent()
     stage.nomad.submit("huge", 1000, 5000)
     stage.nomad.submit("picky", Constraints=[{"LTarget": "${attr.kernel.name}", "Operand": "=", "RTarget": "plan9"}])
-    agent.says(
-        "1000 of default/huge/g blocked, and no new node could run it: it needs 5000 MHz of CPU and 1000 are free"
-    )
+    agent.says("default/huge/g has 1000 blocked allocations, and no new node could run it: it needs 5000 MHz of CPU")
     agent.says("its constraint `${attr.kernel.name} = plan9` is not met")
     throughout(lambda: stage.group.writes == [], "nothing is launched")
 
@@ -104,7 +102,7 @@ def test_the_replacement_of_a_dying_node_is_kept_for_its_services(stage, asked_b
     until(lambda: len(stage.fleet.nodes) == 3, "replacement")
     if asked_by == "required_nodes":
         stage.pool_policy(REQUIRED, target={"node_fit_check": False})
-        stage.agent().says("0 of 2 serving nodes could be emptied")
+        stage.agent().says("no node could be emptied")
     else:
         stage.pool_policy(check("", "fixed-value", {"value": 1}, name="one"))
         stage.agent().says("no node can go")

@@ -54,6 +54,7 @@ def test_spot_fails_on_demand_runs_the_work_and_all_go_back_to_zero(stage, three
     agent = stage.agent()
     stage.nomad.run("web", 2, 700)
     stays_at(stage, on_demand=2)
+    assert SHORTAGE in agent.cli("history", "pool")
     assert SHORTAGE in agent.cli("status") and groups_of(agent.api("explain", policy="pool"))["spot"]["backoff_until"]
     assert [asked["DesiredCapacity"] for _, asked in stage.fleets["spot"].group.writes] == ["2", "0"]
     stage.nomad.api("job/web", method="DELETE")

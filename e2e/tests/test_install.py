@@ -1,10 +1,11 @@
 """The examples, as users would run them."""
 
 import json
+import subprocess
 
 from demo import Demo
 from rig.as_job import run_as_job
-from rig.procs import ROOT, call, throughout, until
+from rig.procs import LOOPBACK, ROOT, call, throughout, tool, until
 from rig.tidewright import block, check, cli, follows, scaling
 
 
@@ -112,3 +113,55 @@ def test_exit_statuses_are_nomad_autoscalers():
         0,
         1,
     ]
+
+
+JOB = """variable "goal" { default = 70 }
+variable "most" { default = 9 }
+locals { window = "${var.most}m" }
+
+job "shop" {
+  meta { built = upper("x") }
+  group "web" {
+    scaling {
+      max = var.most
+      policy {
+        check "cpu" {
+          query        = "avg_cpu-allocated"
+          query_window = local.window
+          strategy "target-value" { target = var.goal }
+        }
+      }
+    }
+    task "web" {
+      driver = "raw_exec"
+      config { command = "${NOMAD_TASK_DIR}/web" }
+    }
+  }
+}
+"""
+
+
+def test_validate_checks_a_job_files_scaling_blocks(stage):
+    def problems(text, *flags, name="shop.nomad"):
+        done = cli("validate", "-json", *flags, stage.write(text, name))
+        found = json.loads(done.stdout)
+        return done.returncode, found["policies"], [(it["line"], it["severity"]) for it in found["problems"]]
+
+    assert problems("\ufeff" + JOB.replace("\n", "\r\n"), "-strict") == (0, 1, [])
+    assert problems(JOB.replace("= 70", '= "high"'), name="shop.nomad.hcl") == (1, 1, [(14, "error")])
+    slip = JOB.replace("query_window", "query_windw")
+    assert [problems(slip), problems(slip, "-strict")] == [(0, 1, [(13, "warning")]), (1, 1, [(13, "warning")])]
+
+    only_nomad_knows = JOB.replace("var.goal }", "min(var.goal, 80) }")
+    assert problems(only_nomad_knows) == (0, 0, [(14, "warning")])
+    command = [tool("nomad"), "job", "run", "-output", stage.write(only_nomad_knows, "shop.nomad")]
+    printed = subprocess.run(
+        command, env={"NOMAD_ADDR": f"http://{LOOPBACK}:1"}, capture_output=True, text=True, check=True
+    )
+    assert problems(printed.stdout, "-strict", name="shop.json") == (0, 1, [])
+
+
+def test_strict_validation_fails_on_a_plugin_that_is_not_installed(stage):
+    config = stage.home / "agent.hcl"
+    config.write_text(block('apm "graphite"', driver="graphite"))
+    assert [cli("validate", *flags, "-config", config).returncode for flags in ([], ["-strict"])] == [0, 1]

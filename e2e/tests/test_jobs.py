@@ -28,7 +28,7 @@ def test_a_job_follows_its_policy_and_records_why(stage):
     agent = stage.agent()
     assert agent.says("already_ordered", WEB)["starting"] == 3
     (event,) = nomad.api("job/web/scale")["TaskGroups"]["g"]["Events"]
-    assert (event["Count"], event["Message"].split(" (")[0]) == (3, "follow wants 3")
+    assert (event["Count"], event["Message"].split(" (")[0]) == (3, "follow wants 3 allocations")
     assert 'Problem: default/broken/g: `cooldown` is "soon"' in agent.cli("status")
 
     nomad.api("job/web", method="DELETE")

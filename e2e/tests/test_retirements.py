@@ -197,7 +197,7 @@ def test_a_failed_launch_is_reported_and_not_ordered_again(stage):
     stage.gauge("load", 140)
     stage.pool_policy(check("load", "target-value", {"target": 70}))
     agent = stage.agent()
-    agent.says("1 launches are unfilled: We currently do not have sufficient")
+    agent.says("1 launch is unfilled: We currently do not have sufficient")
     assert "We currently do not have sufficient t3.micro capacity; the order stands" in agent.cli("status")
     throughout(lambda: [asked["Action"] for _, asked in stage.group.writes] == [UPDATE], "it is ordered once")
     stage.group.change("set_instance_protection", InstanceIds=list(stage.fleet.clients), ProtectedFromScaleIn=True)

@@ -5,6 +5,7 @@ import random
 import shutil
 import time
 
+from rig.browser import chromium
 from rig.procs import ROOT
 from rig.tidewright import block, check, cli, plugin, scaling
 
@@ -84,4 +85,8 @@ def test_load_comes_from_prometheus_and_goes_to_a_chart(stage):
         (name, 10, 5, 0) for name in ("plain", "stabilized", "forecast")
     ]
     page = (stage.home / "out.html").read_text()
-    assert page.count("<svg") == 3 and "src=" not in page and "href=" not in page
+    assert "src=" not in page and "href=" not in page
+    with chromium() as browser:
+        shown = browser.new_page()
+        shown.set_content(page)
+        assert shown.locator("figure canvas").count() == 3

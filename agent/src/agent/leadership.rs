@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     config::Config,
     control::{Authority, Control, Roster, Services, Supervisor},
-    lease::{Lapse, Lease, Store},
+    lease::{Contact, Lapse, Lease, Store},
     saved::Saved,
 };
 
@@ -23,8 +23,8 @@ pub enum Role {
     #[default]
     Starting,
     Leader(Control),
-    /// The leader's name, or why it is not known.
-    Standby(Result<String, String>),
+    /// The leader, or why there is none to ask.
+    Standby(Result<Contact, String>),
 }
 
 /// The role, and how far the pauses and cooldowns are stored.
@@ -115,11 +115,11 @@ impl Leadership {
         self.save(saved, Instant::now()).await;
     }
 
-    fn stand_by(&self, news: Result<String, String>) {
+    fn stand_by(&self, news: Result<Contact, String>) {
         let is_old = matches!(&self.position.borrow().role, Role::Standby(old) if *old == news);
         match &news {
             _ if is_old || self.stopping.is_cancelled() => {}
-            Ok(leader) => tracing::info!("standing by; the leader is {leader}"),
+            Ok(leader) => tracing::info!("standing by; the leader is {}", leader.name),
             Err(trouble) => tracing::warn!("standing by: {trouble}"),
         }
         self.position.send_modify(|position| position.role = Role::Standby(news));

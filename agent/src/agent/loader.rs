@@ -6,6 +6,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use tidewright_http::Acceptor;
 use tidewright_nomad::Client;
 use tidewright_sdk::{Error, Result};
 use tokio::{
@@ -20,7 +21,7 @@ use crate::{
     plugin::Profiles,
     policy::{
         Context,
-        catalog::Catalog,
+        catalog::{Catalog, Outdated},
         files::{self, Fingerprint},
         jobs::Jobs,
     },
@@ -47,6 +48,9 @@ pub struct Loaded {
     pub client: Client,
     /// Why some policies are not running as written.
     pub errors: Vec<String>,
+    pub outdated: Outdated,
+    /// None unless the API is served over TLS.
+    pub certificate: Option<Acceptor>,
     pub last_reload: Option<Reload>,
 }
 
@@ -91,13 +95,21 @@ impl Loader {
     /// Starts the declared plugins, and reads the policy files.
     pub async fn start(inputs: Inputs, first: Arc<Config>, services: Arc<Services>) -> Result<Self> {
         let client = connect(&first)?;
+        let certificate = first.http.read_certificate()?;
         let profiles = services
             .host
             .configure(first.launches())
             .await
             .map_err(|errors| Error::failed(texts(errors).join("\n")))?;
         services.webhook.configure(first.webhook.as_ref());
-        let loaded = Loaded { config: first.clone(), client, errors: Vec::new(), last_reload: None };
+        let loaded = Loaded {
+            config: first.clone(),
+            client,
+            errors: Vec::new(),
+            outdated: Outdated::new(),
+            certificate,
+            last_reload: None,
+        };
         let (requests, requested) = mpsc::channel(WAITING_RELOADS);
         let mut this = Self {
             requests,
@@ -155,7 +167,11 @@ impl Loader {
 
     fn publish(&mut self) {
         self.roster.send_replace(Roster { specs: self.catalog.specs().into(), reloads: self.reloads });
-        self.loaded.send_modify(|loaded| Arc::make_mut(loaded).errors = self.catalog.errors());
+        self.loaded.send_modify(|loaded| {
+            let loaded = Arc::make_mut(loaded);
+            loaded.errors = self.catalog.errors();
+            loaded.outdated = self.catalog.outdated();
+        });
     }
 
     fn fingerprint(&self) -> Option<Fingerprint> {
@@ -207,7 +223,7 @@ impl Loader {
         }
     }
 
-    /// Reads the config, the plugins and the policies again. If the config or a plugin is broken, nothing changes.
+    /// Reads the config, the certificate, the plugins and the policies again. If any but the last is broken, nothing changes.
     async fn reload(&mut self, jobs: JobNews) -> Reload {
         let outcome = self.try_reload(jobs).await;
         match &outcome {
@@ -229,13 +245,14 @@ impl Loader {
         let read = spawn_blocking(move || inputs.load_whole()).await.map_err(|panic| texts([panic]))?;
         let (config, _) = read.map_err(|problems| texts(problems.iter().filter(|problem| problem.is_error())))?;
         let client = connect(&config).map_err(|error| texts([error]))?;
+        let certificate = self.first.http.read_certificate().map_err(|error| texts([error]))?;
         self.profiles = Arc::new(self.services.host.configure(config.launches()).await.map_err(texts)?);
 
         self.services.webhook.configure(config.webhook.as_ref());
         let later: Vec<_> =
             self.first.needing_restart(&config).map(|path| format!("{path} takes effect at the next start")).collect();
         self.loaded.send_modify(|loaded| {
-            *loaded = Arc::new(Loaded { config: Arc::new(config), client, ..Loaded::clone(loaded) })
+            *loaded = Arc::new(Loaded { config: Arc::new(config), client, certificate, ..Loaded::clone(loaded) })
         });
         self.read_files().await;
         self.read_jobs(jobs, true).await;

@@ -6,6 +6,7 @@
 //! | The job follower | What Nomad has said of its jobs' policies | That, to the loader |
 //! | [`Leadership`] | The lease, the stored state, and while it leads, the supervisor | The agent's role |
 
+mod gauges;
 mod handle;
 mod jobs;
 mod leadership;

@@ -1,14 +1,18 @@
-//! The agent as a whole: its status, its readiness and its gauges.
+//! The agent as a whole: its status and its readiness.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tidewright_decision::{Outcome, Pause, Reason, duration::between};
+use tidewright_decision::{Decision, Outcome, Pause, Reason, duration::between};
 use utoipa::ToSchema;
 
-use super::{handle::Agent, leadership::Role, loader::Reload};
-use crate::{control::PolicyState, telemetry::Gauge};
+use super::{
+    handle::Agent,
+    leadership::Role,
+    loader::{Loaded, Reload},
+};
+use crate::{control::PolicyState, policy::catalog::Outdated};
 
 /// Longer than the deadlines of one evaluation together.
 const STUCK_AFTER: Duration = Duration::from_secs(120);
@@ -26,9 +30,35 @@ pub struct Line {
     pub desired: Option<u32>,
     pub headline: String,
     pub reason: String,
-    /// The target's, such as for a failed launch.
+    /// What needs attention besides: a failed launch, work that no node can run, a check without data, a broken file.
     #[serde(default)]
     pub warnings: Vec<String>,
+    #[serde(default)]
+    pub health: Health,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+/// The worst comes first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    Failing,
+    /// It decides, but has a warning or a check without data.
+    Troubled,
+    #[default]
+    Fine,
+}
+
+impl Health {
+    pub fn of(decision: &Decision) -> Self {
+        let is_troubled = decision.reasons.warnings().count() + decision.checks_without_data().count() > 0;
+        match decision.outcome {
+            Outcome::Error => Self::Failing,
+            _ if is_troubled => Self::Troubled,
+            _ => Self::Fine,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -45,7 +75,7 @@ pub enum RoleName {
 pub struct Status {
     pub version: String,
     pub role: RoleName,
-    /// On a standby.
+    /// On a standby, unless the leader is silent.
     pub leader: Option<String>,
     pub dry_run: bool,
     pub policies: Vec<Line>,
@@ -54,9 +84,24 @@ pub struct Status {
     pub last_reload: Option<Reload>,
 }
 
-fn line(PolicyState { spec, latest, .. }: &PolicyState) -> Line {
-    let decision = latest.as_ref().map(|latest| &latest.decision);
-    let warning = |reason: &Reason| if let Reason::Warning { text } = reason { Some(text.clone()) } else { None };
+/// Each check that has no data, unless the first reason is about it.
+pub fn unsaid_gaps(decision: &Decision) -> impl Iterator<Item = String> {
+    let said = decision.reasons.iter().next().and_then(Reason::check);
+    let unsaid = decision.checks_without_data().filter(move |check| said != Some(&check.name));
+    unsaid.map(|check| format!("{} has no data: {}", check.name, check.why))
+}
+
+pub fn runs_an_old_version(error: &str) -> String {
+    format!("it runs in its last good version, since the newest is broken: {error}")
+}
+
+fn line(PolicyState { spec, latest, .. }: &PolicyState, outdated: &Outdated) -> Line {
+    let decision = latest.as_ref().map(|latest| &*latest.decision);
+    let of_the_target = |reason: &Reason| if let Reason::Warning { text } = reason { Some(text.clone()) } else { None };
+    let mut warnings = Vec::from_iter(outdated.get(&spec.policy.id).map(|error| runs_an_old_version(error)));
+    let file_health = if warnings.is_empty() { Health::Fine } else { Health::Troubled };
+    warnings.extend(decision.into_iter().flat_map(unsaid_gaps));
+    warnings.extend(decision.iter().flat_map(|decision| decision.reasons.iter()).filter_map(of_the_target));
     Line {
         name: spec.policy.name.clone(),
         id: spec.policy.id.clone(),
@@ -67,26 +112,26 @@ fn line(PolicyState { spec, latest, .. }: &PolicyState) -> Line {
         desired: decision.and_then(|decision| decision.desired),
         headline: decision.map_or("starting".into(), |decision| decision.headline()),
         reason: decision.map(|decision| decision.reasons.first_sentence()).unwrap_or_default(),
-        warnings: decision.iter().flat_map(|decision| decision.reasons.iter()).filter_map(warning).collect(),
+        health: decision.map_or(Health::Fine, Health::of).min(file_health),
+        dry_run: spec.policy.dry_run,
+        warnings,
     }
+}
+
+/// By name. They are written on another thread, so that a long list delays no evaluation.
+async fn lines(policies: Vec<PolicyState>, loaded: Arc<Loaded>) -> Vec<Line> {
+    let write = move || {
+        let mut lines: Vec<Line> = policies.iter().map(|state| line(state, &loaded.outdated)).collect();
+        lines.sort_by_cached_key(|line| line.name.to_lowercase());
+        lines
+    };
+    tokio::task::spawn_blocking(write).await.unwrap_or_default()
 }
 
 fn is_failing(state: &PolicyState, now: Timestamp) -> bool {
     let is_recent = |success| between(success, now) <= state.spec.policy.interval * 3;
     state.latest.as_ref().is_some_and(|latest| latest.decision.outcome == Outcome::Error)
         && !state.last_success.is_some_and(is_recent)
-}
-
-fn gauges_of(PolicyState { spec, latest, last_success, .. }: &PolicyState) -> Vec<Gauge> {
-    let Some(decision) = latest.as_ref().map(|latest| &latest.decision) else { return Vec::new() };
-    let values = [
-        ("tidewright.policy.count", decision.count.map(f64::from)),
-        ("tidewright.policy.desired", decision.desired.map(f64::from)),
-        ("tidewright.policy.max", Some(decision.max.into())),
-        ("tidewright.policy.last_success_seconds", Some(last_success.map_or(0.0, |time| time.as_second() as f64))),
-    ];
-    let labels = vec![("policy", spec.policy.name.clone()), ("policy_id", spec.policy.id.clone())];
-    values.into_iter().filter_map(|(name, value)| Some(Gauge { name, labels: labels.clone(), value: value? })).collect()
 }
 
 impl Agent {
@@ -104,12 +149,11 @@ impl Agent {
         };
         if let Some(overview) = self.overview().await {
             status.role = if self.first.lease().is_some() { RoleName::Leader } else { RoleName::Active };
-            status.policies = overview.policies.iter().map(line).collect();
-            status.policies.sort_by(|a, b| a.name.cmp(&b.name));
+            status.policies = lines(overview.policies, loaded).await;
             status.pauses = overview.pauses;
         } else if let Role::Standby(leader) = self.role() {
             status.role = RoleName::Standby;
-            status.leader = leader.map_err(|trouble| status.problems.push(trouble)).ok();
+            status.leader = leader.map_err(|trouble| status.problems.insert(0, trouble)).ok().map(|leader| leader.name);
         }
         status.problems.extend(self.services.history.trouble());
         status.problems.extend(self.position.borrow().disk_trouble.clone());
@@ -130,33 +174,12 @@ impl Agent {
                 overdue.as_secs()
             ));
         }
-        match policies.first().map(line) {
+        match policies.first().map(|state| line(state, &Outdated::new())) {
             Some(first) if policies.iter().all(|state| is_failing(state, self.services.now())) => {
                 Err(format!("every policy is failing, such as {}: {}", first.name, first.reason))
             }
             Some(_) => Ok(()),
             None => self.loaded().errors.first().map_or(Ok(()), |error| Err(format!("no policy is running: {error}"))),
         }
-    }
-
-    pub async fn gauges(&self) -> Vec<Gauge> {
-        let overview = self.overview().await;
-        let policies = overview.as_ref().map_or(&[][..], |overview| &overview.policies);
-        let busy = overview.as_ref().map(|overview| overview.busy_workers);
-        let totals = [
-            ("policy.total_num", policies.len()),
-            ("policy.queue.cluster", busy.map_or(0, |busy| busy.cluster)),
-            ("policy.queue.horizontal", busy.map_or(0, |busy| busy.horizontal)),
-            ("tidewright.leader", overview.is_some().into()),
-            ("tidewright.policy.broken", self.loaded().errors.len()),
-            ("tidewright.runtime.tasks", tokio::runtime::Handle::current().metrics().num_alive_tasks()),
-        ];
-        let mut gauges = Vec::from(totals.map(|(name, value)| Gauge { name, labels: Vec::new(), value: value as f64 }));
-        for plugin in self.services.host.plugins() {
-            let labels = vec![("plugin_name", plugin.id.label.clone()), ("plugin_type", plugin.id.kind.to_string())];
-            gauges.push(Gauge { name: "tidewright.plugin.restarts_total", labels, value: plugin.restarts() as f64 });
-        }
-        gauges.extend(policies.iter().flat_map(gauges_of));
-        gauges
     }
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use tidewright_sdk::{Config, Error, Result};
+use tidewright_sdk::{Config, Error, Result, duration};
 
 use crate::config::{
     Layer,
@@ -57,6 +57,14 @@ pub fn with_settings(command: Command) -> Command {
     command.mut_subcommand("plugin", |plugin| plugin.mut_subcommand("list", add))
 }
 
+/// A flag may give days, which a config file may not.
+fn without_days(word: String) -> String {
+    match (duration::parse(&word), duration::parse_with_days(&word)) {
+        (Err(_), Ok(length)) => duration::format(length),
+        _ => word,
+    }
+}
+
 pub fn settings(mut matches: &ArgMatches) -> Result<Layer> {
     while let Some((_, inner)) = matches.subcommand() {
         matches = inner;
@@ -66,8 +74,12 @@ pub fn settings(mut matches: &ArgMatches) -> Result<Layer> {
     };
     let mut layer = Layer::default();
     for setting in flagged() {
+        let mut words = given(&setting.flag());
+        if matches!(setting.kind, Type::Span) {
+            words = words.into_iter().map(without_days).collect();
+        }
         layer
-            .set(setting, &given(&setting.flag()))
+            .set(setting, &words)
             .map_err(|fix| Error::failed(format!("-{} cannot be read; {fix}", setting.flag())))?;
     }
     for name in SOURCES {

@@ -10,7 +10,7 @@ mod validate;
 use std::{process::ExitCode, time::Duration};
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
-use tidewright_sdk::{Error, Result, log};
+use tidewright_sdk::{Error, Result, log, number::counted};
 
 use crate::{
     config::Inputs,
@@ -105,10 +105,8 @@ async fn run(matches: &ArgMatches) -> Result<ExitCode> {
                 return Err(Error::failed("-dry-run comes after a word that is not a flag; write bools as -flag=true"));
             }
             warnings.extend((!ignored.is_empty()).then(|| {
-                Problem::warning(format!(
-                    "the last {} words of the command are ignored, since the first of them is not a flag",
-                    ignored.len()
-                ))
+                let words = counted(ignored.len(), "word is", "words are");
+                Problem::warning(format!("the command's last {words} ignored, from the first that is not a flag"))
             }));
             daemon::run(inputs, config, warnings).await.map(|()| true)?
         }

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 use serde::Serialize;
 use tidewright_decision::{Bounds, Check, Keys, OnError, PluginUse, Policy, Window, duration::before};
-use tidewright_sdk::{Error, Point, Result, apm::Range, wire};
+use tidewright_sdk::{Error, Point, Result, apm::Range, number::counted, wire};
 
 use crate::{
     console::Output,
@@ -124,12 +124,9 @@ async fn exercise(process: &dyn Process, options: &CheckOptions, steps: &mut Ste
         "the file is named after the driver",
         &format!("the agent finds it only in a file named {}", process.about().name),
     );
-    let version = process
-        .about()
-        .profile
-        .description
-        .as_ref()
-        .map(|description| format!("version {}, {} keys", description.version, description.keys.len()));
+    let version = process.about().profile.description.as_ref().map(|description| {
+        format!("version {}, {}", description.version, counted(description.keys.len(), "key", "keys"))
+    });
     steps.should(
         "describe",
         version.is_some(),
@@ -155,6 +152,7 @@ async fn exercise(process: &dyn Process, options: &CheckOptions, steps: &mut Ste
         source: "source".into(),
         query: options.query.clone().unwrap_or_default(),
         asks_the_target: false,
+        gives_a_count_with_its_cause: false,
         window: Window::Last(minute),
         offset: Duration::ZERO,
         aggregate: None,
@@ -191,7 +189,7 @@ async fn exercise(process: &dyn Process, options: &CheckOptions, steps: &mut Ste
                 spacing: Duration::ZERO,
             })
             .await
-            .map(|series| format!("{} points", series.points.len())),
+            .map(|series| counted(series.points.len(), "point", "points")),
         PluginKind::Strategy => process
             .run(&check, &points, 4, &[])
             .await

@@ -1,13 +1,13 @@
 //! The commands that ask a running agent.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Subcommand, ValueEnum};
 use jiff::Timestamp;
 use reqwest::RequestBuilder;
 use serde::de::DeserializeOwned;
 use tidewright_decision::Direction;
-use tidewright_http::{Credentials, Http, Method, Options, Url, describe};
+use tidewright_http::{Credentials, Http, Method, Options, Tls, Url, describe};
 use tidewright_sdk::{Error, Result, Secrets, log::one_line};
 
 use crate::{
@@ -24,6 +24,12 @@ pub struct Agent {
     /// The agent's address. Its token, if it has one, is read from TIDEWRIGHT_TOKEN
     #[arg(long, env = "TIDEWRIGHT_ADDR", default_value = "http://127.0.0.1:8080", hide_env_values = true)]
     address: String,
+    /// The CA of the agent's certificate, as a PEM file or a directory of them
+    #[arg(long, env = "TIDEWRIGHT_CACERT", value_name = "PATH")]
+    ca_cert: Option<PathBuf>,
+    /// The name in that certificate, if it is not the address's host
+    #[arg(long, env = "TIDEWRIGHT_TLS_SERVER_NAME", value_name = "NAME")]
+    tls_server_name: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -57,9 +63,11 @@ pub enum Command {
         agent: Agent,
         /// A policy's name or ID
         policy: String,
-        /// An earlier time, as 2026-03-04T09:00:00Z or as how long ago, such as 90m
+        /// An earlier time, as 2026-03-04T09:00:00Z or as how long ago, such as 90m or 1d
         #[arg(long, value_name = "TIME", value_parser = time)]
         at: Option<Timestamp>,
+        #[command(flatten)]
+        nodes: text::NodeChoice,
     },
     /// List a policy's past decisions, oldest first
     History {
@@ -78,7 +86,7 @@ pub enum Command {
     Pause {
         #[command(flatten)]
         scope: Scope,
-        /// End the pause after this long, such as 2h
+        /// End the pause after this long, such as 2h or 1d
         #[arg(long = "for", value_name = "DURATION")]
         length: Option<String>,
     },
@@ -93,24 +101,32 @@ pub enum Command {
     },
 }
 
-fn connect(address: &str) -> Result<Http> {
-    let token = std::env::var("TIDEWRIGHT_TOKEN").ok().filter(|token| !token.is_empty());
-    let credentials = token.as_deref().map(Credentials::bearer).transpose()?.unwrap_or_default();
-    Http::new(Url::parse(address)?, Options { credentials, ..Options::default() })
-}
-
 impl Agent {
+    fn connect(&self, url: &str) -> Result<Http> {
+        let token = std::env::var("TIDEWRIGHT_TOKEN").ok().filter(|token| !token.is_empty());
+        let credentials = token.as_deref().map(Credentials::bearer).transpose()?.unwrap_or_default();
+        let tls = Tls { roots: self.ca_cert.clone(), server_name: self.tls_server_name.clone(), ..Tls::default() };
+        Http::new(Url::parse(url)?, Options { credentials, tls, ..Options::default() })
+    }
+
     async fn ask<T: DeserializeOwned>(
         &self,
         method: Method,
         route: &str,
         fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Result<T> {
-        let url = if self.address.contains("://") { self.address.clone() } else { format!("http://{}", self.address) };
+        let scheme = if self.ca_cert.is_some() { "https" } else { "http" };
+        let url =
+            if self.address.contains("://") { self.address.clone() } else { format!("{scheme}://{}", self.address) };
         let base = Secrets::of(&[("address".into(), url.clone())].into()).hide(&url);
-        let http = connect(&url).map_err(|error| Error::failed(format!("cannot use the address {base}: {error}")))?;
-        let unreachable =
-            |why| Error::failed(format!("cannot reach the agent at {base} ({why}); set -address or TIDEWRIGHT_ADDR"));
+        let http =
+            self.connect(&url).map_err(|error| Error::failed(format!("cannot use the address {base}: {error}")))?;
+        let tls_flags = if url.starts_with("https") { ", and check -ca-cert and -tls-server-name" } else { "" };
+        let unreachable = |why| {
+            Error::failed(format!(
+                "cannot reach the agent at {base} ({why}); set -address or TIDEWRIGHT_ADDR{tls_flags}"
+            ))
+        };
         let request = fill(http.request(method, &["v1", route])).timeout(Duration::from_secs(30));
         let reply = http.send(request).await.map_err(unreachable)?;
         let status = reply.status();
@@ -136,11 +152,11 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
             let status: Status = agent.ask(Method::GET, "status", |request| request).await?;
             output.show(&status, || text::status(&status, Timestamp::now()))
         }
-        Command::Explain { agent, policy, at } => {
+        Command::Explain { agent, policy, at, nodes } => {
             let explanation: Explanation = agent
                 .ask(Method::GET, "explain", |request| request.query(&Asked { policy, at, ..Asked::default() }))
                 .await?;
-            output.show(&explanation, || text::explanation(&explanation, Timestamp::now()))
+            output.show(&explanation, || text::explanation(&explanation, nodes, Timestamp::now()))
         }
         Command::History { agent, policy, since, limit } => {
             let runs: Vec<Run> = agent
@@ -175,7 +191,7 @@ async fn hold(
         agent.ask(Method::POST, route, |request| request.json(&Hold { policy, all, direction, length })).await?;
     output.show(&held, || {
         let pauses =
-            held.pauses.iter().map(text::pause).chain(held.pauses.is_empty().then(|| "Nothing is paused.".into()));
+            text::pauses(&held.pauses).into_iter().chain(held.pauses.is_empty().then(|| "Nothing is paused.".into()));
         pauses
             .chain(held.warnings.iter().map(|warning| format!("Warning: {warning}.")))
             .map(|line| one_line(&line))

@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use clap::Args;
 use serde_json::json;
 use tidewright_decision::{Decision, Reason, Vote};
-use tidewright_sdk::Result;
+use tidewright_sdk::{Result, number::counted};
 
 use super::plan;
 use crate::{
@@ -26,12 +26,15 @@ pub struct Options {
     /// Also try the Nomad token, the policies in jobs, each query and each target, read-only
     #[arg(long)]
     online: bool,
-    /// Policy files, or directories of them [default: the config's policy directory]
+    /// Fail on a warning too, such as for a plugin that is not installed
+    #[arg(long)]
+    strict: bool,
+    /// Policy files, job files, or directories of them [default: the config's policy directory]
     #[arg(value_name = "POLICY_PATH")]
     paths: Vec<PathBuf>,
 }
 
-/// Returns whether there was no error.
+/// Returns whether the files pass.
 pub async fn run(inputs: &Inputs, options: &Options, output: Output) -> Result<bool> {
     let report = Report::default();
     let config = inputs.load(&report);
@@ -79,16 +82,17 @@ pub async fn run(inputs: &Inputs, options: &Options, output: Output) -> Result<b
         let (file, line) = problem.place.as_ref().map(|place| (&place.source.name, place.line())).unzip();
         json!({ "severity": if problem.is_error() { "error" } else { "warning" }, "message": problem.message, "file": file, "line": line })
     };
-    let counted = |count: usize, one: &str, many: &str| format!("{count} {}", if count == 1 { one } else { many });
+    let passes = if options.strict { problems.is_empty() } else { errors == 0 };
     let summary = format!(
         "Checked {}: {}, {}.",
         counted(policies, "policy", "policies"),
         counted(errors, "error", "errors"),
         counted(problems.len() - errors, "warning", "warnings")
     );
-    let value = json!({ "valid": errors == 0, "policies": policies, "problems": problems.iter().map(listed).collect::<Vec<_>>() });
+    let value =
+        json!({ "valid": passes, "policies": policies, "problems": problems.iter().map(listed).collect::<Vec<_>>() });
     output.show(&value, || problems.iter().map(|problem| problem.with_excerpt() + "\n").chain([summary]).collect())?;
-    Ok(errors == 0)
+    Ok(passes)
 }
 
 /// Tries the token, and reads the policies of jobs.

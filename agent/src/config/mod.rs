@@ -11,7 +11,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 pub use layer::{Declared, Layer};
 use table::SETTINGS;
-pub use typed::{Config, HighAvailability, Telemetry, Webhook, Workers};
+pub use typed::{Config, HighAvailability, Http, Telemetry, Webhook, Workers};
 
 use crate::{
     plugin::{PluginId, PluginKind},
@@ -80,6 +80,12 @@ impl Config {
         }
         if self.nomad.has_half_an_identity {
             report.add(Problem::error("set both `client_cert` and `client_key` in the `nomad` block, or neither"));
+        }
+        if self.http.tls_cert_file.is_some() != self.http.tls_key_file.is_some() {
+            report.add(Problem::error("set both `tls_cert_file` and `tls_key_file` in the `http` block, or neither"));
+        }
+        if self.http.advertise_address.as_ref().is_some_and(|address| address.contains('/')) {
+            report.add(Problem::error("`advertise_address` is a host and a port, such as \"10.0.1.5:8080\""));
         }
         if self.webhook.as_ref().is_some_and(|webhook| tidewright_http::web_url(&webhook.url).is_none()) {
             report.add(Problem::error("the webhook's `url` must start with http:// or https://"));

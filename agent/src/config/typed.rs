@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use tidewright_sdk::{Keys, log};
+use tidewright_http::{Acceptor, Identity};
+use tidewright_sdk::{Keys, Result, log};
 
 use super::layer::Declared;
 use crate::plugin::{Launch, PluginId, PluginKind};
@@ -32,6 +33,23 @@ pub struct Http {
     pub bind_address: String,
     pub bind_port: u16,
     pub auth_token: Option<String>,
+    pub advertise_address: Option<String>,
+    pub tls_cert_file: Option<PathBuf>,
+    pub tls_key_file: Option<PathBuf>,
+    pub tls_ca_file: Option<PathBuf>,
+    pub tls_server_name: Option<String>,
+}
+
+impl Http {
+    pub fn scheme(&self) -> &'static str {
+        if self.tls_cert_file.is_some() { "https" } else { "http" }
+    }
+
+    /// None unless the API is served over TLS.
+    pub fn read_certificate(&self) -> Result<Option<Acceptor>> {
+        let files = self.tls_cert_file.clone().zip(self.tls_key_file.clone());
+        files.map(|(certificate, key)| Identity { certificate, key }.acceptor()).transpose()
+    }
 }
 
 #[derive(PartialEq, Eq)]

@@ -127,6 +127,11 @@ pub fn typed(merged: Layer) -> Config {
             bind_address: values.text(at!("http", "bind_address")),
             bind_port: values.number(at!("http", "bind_port")),
             auth_token: values.optional(at!("http", "auth_token")),
+            advertise_address: values.optional(at!("http", "advertise_address")),
+            tls_cert_file: values.optional(at!("http", "tls_cert_file")).map(PathBuf::from),
+            tls_key_file: values.optional(at!("http", "tls_key_file")).map(PathBuf::from),
+            tls_ca_file: values.optional(at!("http", "tls_ca_file")).map(PathBuf::from),
+            tls_server_name: values.optional(at!("http", "tls_server_name")),
         },
         nomad: values.nomad(),
         policy: Policies {

@@ -11,7 +11,7 @@ use tidewright_sdk::{
 use tokio::time::{Instant, timeout};
 
 use super::{
-    evaluation::Evaluation,
+    evaluation::{Evaluation, Seen},
     ledger::{Acted, Serial},
     messages::Message,
     term::Term,
@@ -118,7 +118,7 @@ impl Actor<'_> {
         let mut waiting = decision.clone();
         waiting.reasons.lead_with(Reason::Acting { since });
         tracing::info!("{}", waiting.summary(&self.spec.policy.name));
-        let evaluation = Evaluation::new(self.spec.clone(), Arc::new(waiting), Vec::new());
+        let evaluation = Evaluation::new(self.spec.clone(), Arc::new(waiting), Seen::default());
         self.term.control.tell(Message::Show { serial: self.serial, evaluation, is_finished: false });
         call.await
     }

@@ -1,21 +1,21 @@
 //! A decision with everything around it that helps to understand it. Its JSON is that of `explain` and `plan`.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tidewright_decision::Decision;
-use tidewright_sdk::{
-    Point,
-    target::{Cause, GroupReport, Member, Retirement},
-};
+use tidewright_sdk::target::{Backlog, Cause, Cost, Fill, GroupReport, Member, Retirement, Status};
 use utoipa::ToSchema;
 
 use super::{
-    evaluation::{Evaluation, TurningPoints},
-    probe,
+    evaluation::{Evaluation, Seen, TurningPoints},
+    probe::Probe,
 };
 use crate::{host::Host, plugin::PluginKind, policy::Spec};
+
+/// The nodes are left out if the target is slower, since the decision then says why.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Explanation {
@@ -30,11 +30,35 @@ pub struct Explanation {
     pub since: Option<Timestamp>,
     /// One for each check, or none at all.
     pub turning_points: Vec<TurningPoints>,
+    #[serde(flatten)]
+    pub pool: PoolNow,
+}
+
+/// A policy's pool as it is now. It is empty for a past decision, and for a target that has no nodes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct PoolNow {
     pub retirements: Vec<Retiring>,
-    pub nodes: Vec<Member>,
+    pub nodes: Vec<Node>,
     /// In the order of preference.
     #[serde(default)]
-    pub groups: Vec<GroupReport>,
+    pub groups: Vec<Group>,
+    pub backlog: Option<Backlog>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Node {
+    #[serde(flatten)]
+    pub member: Member,
+    pub fill: Option<Fill>,
+    #[serde(default)]
+    pub is_of_another_pool: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Group {
+    #[serde(flatten)]
+    pub report: GroupReport,
+    pub cost: Option<Cost>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -50,53 +74,63 @@ impl Explanation {
         let policy = spec.policy.name.clone();
         let id = spec.policy.id.clone();
         let target = spec.target.clone();
-        Self {
-            policy,
-            id,
-            target,
-            decision,
-            since: None,
-            turning_points: Vec::new(),
-            retirements: Vec::new(),
-            nodes: Vec::new(),
-            groups: Vec::new(),
-        }
+        Self { policy, id, target, decision, since: None, turning_points: Vec::new(), pool: PoolNow::default() }
     }
 
-    pub async fn of_plan(host: &Host, spec: &Spec, decision: Decision, points: &[Vec<Point>]) -> Self {
-        let turning_points = probe::turning_points(host, &spec.policy, &decision, points).await;
-        Self { turning_points, ..Self::bare(spec, Arc::new(decision)) }.with_nodes(host, spec).await
+    pub async fn of_plan(host: &Host, spec: &Spec, decision: Decision, seen: &Seen) -> Self {
+        let turning_points = Probe { host, policy: &spec.policy, decision: &decision, seen }.turning_points().await;
+        Self { turning_points, pool: PoolNow::read(host, spec).await, ..Self::bare(spec, Arc::new(decision)) }
     }
 
     pub async fn of_latest(host: &Host, latest: &Evaluation) -> Self {
-        let Evaluation { spec, decision, points, turning_points } = latest;
-        let turning_points =
-            turning_points.get_or_init(|| probe::turning_points(host, &spec.policy, decision, points)).await.clone();
-        Self { turning_points, ..Self::bare(spec, decision.clone()) }.with_nodes(host, spec).await
+        let Evaluation { spec, decision, seen, turning_points } = latest;
+        let probe = Probe { host, policy: &spec.policy, decision, seen };
+        let (turning_points, pool) =
+            tokio::join!(turning_points.get_or_init(|| probe.turning_points()), PoolNow::read(host, spec));
+        Self { turning_points: turning_points.clone(), pool, ..Self::bare(spec, decision.clone()) }
+    }
+}
+
+impl PoolNow {
+    async fn read(host: &Host, spec: &Spec) -> Self {
+        let read = async {
+            let target = host.process(PluginKind::Target, &spec.policy.target.label).await.ok();
+            let target = target.filter(|target| target.is_plain() != Some(true))?;
+            let status = target.status(&spec.policy, true).await.ok()?;
+            Some(Self::of(status, target.groups(&spec.policy).await.unwrap_or_default()))
+        };
+        tokio::time::timeout(PATIENCE, read).await.ok().flatten().unwrap_or_default()
     }
 
-    /// The nodes as they are now. They are left out if the target is slow, since the decision then says why.
-    async fn with_nodes(self, host: &Host, spec: &Spec) -> Self {
-        let read = async {
-            let target = host
-                .process(PluginKind::Target, &spec.policy.target.label)
-                .await
-                .ok()
-                .filter(|target| target.is_plain() != Some(true))?;
-            let status = target.status(&spec.policy, true).await.ok()?;
-            Some((status, target.groups(&spec.policy).await.unwrap_or_default()))
+    fn of(status: Status, groups: Vec<GroupReport>) -> Self {
+        let causes = status.news().causes;
+        let figures = status.figures();
+        let backlog = figures.as_ref().map(|figures| figures.backlog.clone());
+        let figures = figures.unwrap_or_default();
+        let retiring = |retirement: Retirement| Retiring {
+            cause: causes.get(&retirement.instance).copied().unwrap_or_default(),
+            retirement,
         };
-        match tokio::time::timeout(Duration::from_secs(3), read).await {
-            Ok(Some((status, groups))) => {
-                let causes = status.news().causes;
-                let with_its_cause = |retirement: Retirement| Retiring {
-                    cause: causes.get(&retirement.instance).copied().unwrap_or_default(),
-                    retirement,
-                };
-                let retirements = status.retirements.into_iter().map(with_its_cause).collect();
-                Self { retirements, nodes: status.members, groups, ..self }
-            }
-            _ => self,
+        let node = |member: Member| Node {
+            fill: figures.fills.get(&member.node).copied(),
+            is_of_another_pool: figures.elsewhere.contains(&member.node),
+            member,
+        };
+        let group = |report: GroupReport| Group {
+            cost: figures.groups.iter().find(|group| group.name == report.name).and_then(|group| group.cost),
+            report,
+        };
+        Self {
+            retirements: status.retirements.into_iter().map(retiring).collect(),
+            nodes: status.members.into_iter().map(node).collect(),
+            groups: groups.into_iter().map(group).collect(),
+            backlog,
         }
+    }
+
+    /// The nodes that are not among the retirements.
+    pub fn staying(&self) -> impl Iterator<Item = &Node> {
+        let retiring: HashSet<&str> = self.retirements.iter().map(|it| it.retirement.instance.as_str()).collect();
+        self.nodes.iter().filter(move |node| !retiring.contains(node.member.instance.as_str()))
     }
 }

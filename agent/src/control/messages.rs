@@ -31,6 +31,7 @@ pub enum Message {
     Show { serial: Serial, evaluation: Arc<Evaluation>, is_finished: bool },
     Policies { reply: Reply<Overview> },
     Find { policy: String, reply: Reply<Result<PolicyState, String>> },
+    Pauses { reply: Reply<Vec<Pause>> },
     ChangePauses { change: PauseChange, reply: Reply<Vec<Pause>> },
     Saved { reply: Reply<Saved> },
 }
@@ -63,6 +64,10 @@ impl Control {
     /// By name or ID. The error says what to try.
     pub async fn find(&self, policy: &str) -> Option<Result<PolicyState, String>> {
         self.ask(|reply| Message::Find { policy: policy.into(), reply }).await
+    }
+
+    pub async fn pauses(&self) -> Option<Vec<Pause>> {
+        self.ask(|reply| Message::Pauses { reply }).await
     }
 
     /// Returns the pauses that hold from then on.

@@ -7,6 +7,7 @@ mod act;
 mod authority;
 mod cache;
 pub mod checks;
+mod edges;
 mod evaluation;
 pub mod explanation;
 mod intent;
@@ -26,7 +27,7 @@ mod term;
 mod watch;
 
 pub use authority::Authority;
-pub use evaluation::PolicyState;
+pub use evaluation::{Edge, PolicyState, Seen};
 pub use messages::{Control, Overview};
 pub use pauses::PauseChange;
 pub use services::Services;

@@ -1,125 +1,119 @@
-//! Finds the metric values at which a strategy's answer changes, by asking it.
+//! Finds the metric values at which a policy's answer changes, by asking its strategies.
 //!
 //! A strategy that does not call itself stateless is asked in a process of its own, so that what it remembers is not
-//! disturbed. Nothing is reported unless that process gives the real answer before and after the search.
+//! disturbed. Nothing is reported unless the real answer comes out before and after the search.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use tidewright_decision::{Answer, Check, Decision, Policy, Vote};
-use tidewright_sdk::Point;
+use tidewright_decision::{
+    Answer, Check, CheckReport, Decision, Direction, Finding, Policy, Reason, Vote, wanted_by_the_checks,
+};
+use tidewright_sdk::{Point, apm::Series};
+use tokio::time::{Instant, timeout_at};
 
-use super::evaluation::{Edge, TurningPoints};
-use crate::{host::Host, plugin::PluginKind};
+use super::{
+    checks,
+    edges::search,
+    evaluation::{Seen, TurningPoints},
+};
+use crate::{
+    host::{Host, Process},
+    plugin::PluginKind,
+};
 
-pub async fn turning_points(
-    host: &Host,
-    policy: &Policy,
-    decision: &Decision,
-    points: &[Vec<Point>],
-) -> Vec<TurningPoints> {
-    let mut all = Vec::new();
-    for ((check, report), points) in policy.checks.iter().zip(&decision.checks).zip(points) {
-        let expected = if let Vote::Count(count) = report.vote { count } else { decision.serving };
-        let found =
-            tokio::time::timeout(Duration::from_secs(3), of_check(host, check, points, decision.serving, expected))
-                .await;
-        all.push(found.ok().flatten().unwrap_or_default());
-    }
-    all
+/// For all of a policy's checks.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+pub struct Probe<'a> {
+    pub host: &'a Host,
+    pub policy: &'a Policy,
+    pub decision: &'a Decision,
+    pub seen: &'a Seen,
 }
 
-async fn of_check(host: &Host, check: &Check, points: &[Point], serving: u32, expected: u32) -> Option<TurningPoints> {
-    let value = points.last()?.value;
-    let plugin = host.plugin(PluginKind::Strategy, &check.strategy.label).ok()?;
-    let mut strategy = plugin.process().await.ok()?;
-    match &strategy.about().profile.description {
-        // Its answer rests on the shape of the past, not on one value.
-        Some(description) if description.wants_serving_history => return None,
-        Some(description) if description.stateless => {}
-        _ => strategy = plugin.spare_process().await.ok()?,
-    }
-    let strategy = &strategy;
-    let count_at = move |value: f64| async move {
-        let level: Vec<Point> = points.iter().map(|point| Point { value, ..*point }).collect();
-        match strategy.run(check, &level, serving, &[]).await.ok()?.answer {
-            Answer::Up(count) | Answer::Down(count) => Some(count),
-            Answer::Hold => Some(serving),
+/// A check whose metric is being varied.
+struct Varied {
+    index: usize,
+    strategy: Arc<dyn Process>,
+}
+
+impl Probe<'_> {
+    /// One for each check that was run.
+    pub async fn turning_points(&self) -> Vec<TurningPoints> {
+        let deadline = Instant::now() + PATIENCE;
+        let mut all = vec![TurningPoints::default(); self.seen.points.len()];
+        let mut order: Vec<usize> = (0..all.len()).collect();
+        order.sort_by_key(|index| self.decision.deciding_check.as_ref() != Some(&self.policy.checks[*index].name));
+        for index in order {
+            let Ok(found) = timeout_at(deadline, self.of_check(index)).await else { break };
+            all[index] = found.unwrap_or_default();
         }
-    };
-    search(value, expected, count_at).await
-}
+        all
+    }
 
-async fn search<F: Future<Output = Option<u32>>>(
-    value: f64,
-    expected: u32,
-    count_at: impl Fn(f64) -> F,
-) -> Option<TurningPoints> {
-    (count_at(value).await? == expected).then_some(())?;
-    let found = TurningPoints {
-        below: edge(value, -1.0, expected, &count_at).await,
-        above: edge(value, 1.0, expected, &count_at).await,
-    };
-    (count_at(value).await? == expected).then_some(found)
-}
-
-/// Steps away from `value` until the answer differs, halves the gap, and rounds to a value that gives the new answer.
-async fn edge<F: Future<Output = Option<u32>>>(
-    value: f64,
-    sign: f64,
-    expected: u32,
-    count_at: &impl Fn(f64) -> F,
-) -> Option<Edge> {
-    let mut same = value;
-    let mut step = if value == 0.0 { 1e-3 } else { value.abs() / 50.0 };
-    let mut other = None;
-    for _ in 0..60 {
-        // A metric that is not negative now is taken never to be.
-        let next = if value >= 0.0 { (same + sign * step).max(0.0) } else { same + sign * step };
-        if next == same {
-            break;
-        } else if count_at(next).await? != expected {
-            other = Some(next);
-            break;
+    async fn of_check(&self, index: usize) -> Option<TurningPoints> {
+        let value = self.seen.points[index].last()?.value;
+        let own = &self.policy.checks[index];
+        // An up rule and a down rule on one metric see it change together.
+        let mut varied = Vec::new();
+        for (index, check) in self.policy.checks.iter().enumerate() {
+            if check.source == own.source && check.query == own.query && !self.seen.points[index].is_empty() {
+                varied.push(Varied { index, strategy: self.strategy_of(check).await? });
+            }
         }
-        same = next;
-        step *= 1.4;
+        let expected = self.wanted(&self.findings());
+        search(value, expected, |value| self.wanted_at(value, &varied)).await
     }
-    let mut other = other?;
-    for _ in 0..24 {
-        let middle = (same + other) / 2.0;
-        *(if count_at(middle).await? == expected { &mut same } else { &mut other }) = middle;
-    }
-    let places = if other.abs() < 1e-6 || other.abs() >= 1.0 { 1.0 } else { 2.0 - other.abs().log10().floor() };
-    let scale = 10f64.powf(places);
-    for rounded in [0.0, sign].map(|nudge| ((other * scale).round() + nudge) / scale) {
-        if let Some(count) = count_at(rounded).await.filter(|count| *count != expected) {
-            return Some(Edge { value: rounded, count });
+
+    async fn strategy_of(&self, check: &Check) -> Option<Arc<dyn Process>> {
+        let plugin = self.host.plugin(PluginKind::Strategy, &check.strategy.label).ok()?;
+        let strategy = plugin.process().await.ok()?;
+        let profile = &strategy.about().profile;
+        // The answer rests on the shape of the past, or is the value itself.
+        if profile.says(|description| description.wants_serving_history) || profile.traits.takes_a_count {
+            return None;
+        }
+        if profile.says(|description| description.stateless) {
+            Some(strategy)
+        } else {
+            plugin.spare_process().await.ok()
         }
     }
-    None
-}
 
-#[cfg(test)]
-mod tests {
-    use std::cell::Cell;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn finds_both_edges_as_round_numbers() {
-        let found = search(36.6, 2, |value| async move { Some((2.0 * value / 70.0).ceil() as u32) }).await;
-        assert_eq!(
-            found,
-            Some(TurningPoints {
-                below: Some(Edge { value: 35.0, count: 1 }),
-                above: Some(Edge { value: 70.1, count: 3 })
-            })
-        );
+    /// Findings that give the decision's votes.
+    fn findings(&self) -> Vec<Finding> {
+        let finding = |report: &CheckReport| {
+            let answer = match report.vote {
+                Vote::NoData => return Finding::NoData(String::new()),
+                Vote::OffSchedule => return Finding::OffSchedule,
+                Vote::Hold => Answer::Hold,
+                Vote::Count(count) if count > self.seen.capacity.serving => Answer::Up(count),
+                Vote::Count(count) => Answer::Down(count),
+            };
+            Finding::Answered { value: None, answer, with_retiring: None, why: String::new(), notes: Vec::new() }
+        };
+        self.decision.checks.iter().map(finding).collect()
     }
 
-    #[tokio::test]
-    async fn says_nothing_about_a_strategy_whose_answers_drift() {
-        let calls = Cell::new(0);
-        assert_eq!(search(5.0, 0, |_| std::future::ready(Some(calls.replace(calls.get() + 1) / 3))).await, None);
+    /// A cooldown or a window would only delay this count, but a pause stops it.
+    fn wanted(&self, findings: &[Finding]) -> u32 {
+        let count = self.seen.capacity.count();
+        let wanted = wanted_by_the_checks(self.policy, self.decision.at, self.seen.capacity, findings);
+        let way = Direction::between(count, wanted);
+        let stops_it = |reason: &Reason| matches!(reason, Reason::Paused { direction, .. } if Some(*direction) == way);
+        if self.decision.reasons.iter().any(stops_it) { count } else { wanted }
+    }
+
+    async fn wanted_at(&self, value: f64, varied: &[Varied]) -> Option<u32> {
+        let mut findings = self.findings();
+        for Varied { index, strategy } in varied {
+            let points = self.seen.points[*index].iter().map(|point| Point { value, ..*point }).collect();
+            let level = Series { points, notes: Vec::new() };
+            match checks::ask(&self.policy.checks[*index], &**strategy, &level, self.seen.capacity, &[]).await {
+                Finding::NoData(_) => return None,
+                finding => findings[*index] = finding,
+            }
+        }
+        Some(self.wanted(&findings))
     }
 }

@@ -7,13 +7,12 @@ use tidewright_decision::{
     Decision, Outcome, PolicyMemory, Reason, Situation, decide,
     duration::{after, between},
 };
-use tidewright_sdk::Point;
 use tokio::time::{Instant, sleep_until};
 
 use super::{
     act::Actor,
     cache::Cache,
-    evaluation::Evaluation,
+    evaluation::{Evaluation, Seen},
     ledger::{Assignment, Bells, Serial, Start},
     messages::Message,
     news,
@@ -29,6 +28,8 @@ use crate::{policy::Spec, review};
 const SHORTEST_GAP: Duration = Duration::from_millis(250);
 /// However long the interval, a failed evaluation is repeated after this long.
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// An evaluation that is later than this and a whole interval leaves a gap in the history.
+const GAP: Duration = Duration::from_secs(5);
 const FETCHING_TIME: Duration = Duration::from_secs(5);
 
 /// Futures are boxed here so that a policy that waits takes little memory.
@@ -145,7 +146,7 @@ impl Runner {
     /// Returns when to look again, should that be before the next beat.
     async fn evaluate(&mut self, spec: &Arc<Spec>, ticket: Ticket) -> Option<Timestamp> {
         let started = Instant::now();
-        let (mut decision, points) = self.decide(spec, ticket).await?;
+        let (mut decision, seen) = self.decide(spec, ticket).await?;
         let services = &self.term.services;
         let policy = &spec.policy;
         services.telemetry.lateness(self.due.elapsed());
@@ -157,12 +158,12 @@ impl Runner {
         }
         let after_an_error = (decision.outcome == Outcome::Error).then(|| after(services.now(), LONGEST_RETRY));
         let retry_at = decision.retry_at.or(after_an_error);
-        self.report(spec, Arc::new(decision), points);
+        self.report(spec, Arc::new(decision), seen);
         retry_at
     }
 
-    /// The decision, and the points that it went by. None if the policy has been stopped.
-    async fn decide(&mut self, spec: &Spec, ticket: Ticket) -> Option<(Decision, Vec<Vec<Point>>)> {
+    /// The decision, and what it went by. None if the policy has been stopped.
+    async fn decide(&mut self, spec: &Spec, ticket: Ticket) -> Option<(Decision, Seen)> {
         let Term { services, control, .. } = &*self.term;
         let serial = self.serial;
         let policy = &spec.policy;
@@ -176,7 +177,10 @@ impl Runner {
                 if let Some(acting) = control.ask(|reply| Message::ActingOnTargetOf { serial, reply }).await? {
                     decision.reasons.add(Reason::TargetBusy { policy: acting.policy, since: acting.since });
                 }
-                return Some((decision, Vec::new()));
+                for pause in control.pauses().await?.iter().filter(|pause| pause.holds(&policy.name, decision.at)) {
+                    decision.reasons.add(Reason::Paused { direction: pause.direction, until: pause.until });
+                }
+                return Some((decision, Seen::default()));
             }
         };
         let capacity = status.capacity();
@@ -196,12 +200,13 @@ impl Runner {
         };
         let mut decision = decide(&situation, &mut self.memory);
         news::report(status.news(), &mut self.reported_until, &mut decision, policy, &services.telemetry);
+        let seen = Seen::of(&status, points);
         status.warnings.into_iter().for_each(|text| decision.reasons.add(Reason::Warning { text }));
-        Some((decision, points))
+        Some((decision, seen))
     }
 
-    fn report(&mut self, spec: &Arc<Spec>, decision: Arc<Decision>, points: Vec<Vec<Point>>) {
-        let evaluation = Evaluation::new(spec.clone(), decision.clone(), points);
+    fn report(&mut self, spec: &Arc<Spec>, decision: Arc<Decision>, seen: Seen) {
+        let evaluation = Evaluation::new(spec.clone(), decision.clone(), seen);
         self.term.control.tell(Message::Show { serial: self.serial, evaluation, is_finished: true });
         let previous = self.previous.replace(decision.clone());
         if previous.as_ref().is_none_or(|previous| !decision.repeats(previous)) {
@@ -210,7 +215,12 @@ impl Runner {
             if is_trouble { tracing::warn!("{line}") } else { tracing::info!("{line}") }
         }
         self.term.services.webhook.tell(spec, previous.as_deref(), &decision);
-        self.term.services.history.record(&spec.policy.id, decision);
+        let history = &self.term.services.history;
+        let longest_step = spec.policy.interval.saturating_mul(2).saturating_add(GAP);
+        match previous.is_some_and(|previous| between(previous.at, decision.at) <= longest_step) {
+            true => history.record(&spec.policy.id, decision),
+            false => history.record_after_a_gap(&spec.policy.id, decision),
+        }
     }
 }
 

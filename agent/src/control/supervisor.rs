@@ -10,7 +10,7 @@ use tokio::{
 
 use super::{
     authority::Authority,
-    evaluation::Evaluation,
+    evaluation::{Evaluation, Seen},
     ledger::{Ledger, Serial, Start},
     messages::{Control, Message, Overview},
     runner::Runner,
@@ -124,7 +124,7 @@ impl Supervisor {
                 tracing::error!("{}", decision.summary(&spec.policy.name));
                 services.history.record(&spec.policy.id, decision.clone());
                 services.telemetry.policy_error(&spec.policy, "agent");
-                self.ledger.show(serial, Evaluation::new(spec, decision, Vec::new()), true);
+                self.ledger.show(serial, Evaluation::new(spec, decision, Seen::default()), true);
                 return self.spawn(start);
             }
         }
@@ -168,6 +168,7 @@ impl Supervisor {
                 )
             }
             Message::Find { policy, reply } => send(reply, ledger.find(&policy)),
+            Message::Pauses { reply } => send(reply, ledger.pauses(now)),
             Message::ChangePauses { change, reply } => {
                 ledger.change_pauses(&change);
                 self.unsaved.send_replace(());

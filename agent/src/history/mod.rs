@@ -24,7 +24,7 @@ use crate::shared::Locked;
 /// Of the finished runs that are not on disk.
 const MEMORY_LIMIT: usize = 8 << 20;
 /// Of the stored runs behind one answer.
-const ANSWER_LIMIT: usize = 6 << 20;
+pub const ANSWER_LIMIT: usize = 6 << 20;
 const FLUSH_EVERY: Duration = Duration::from_secs(2);
 /// In flushes: how often unfinished runs are written, and how often old ones are removed.
 const OPEN_RUNS_EVERY: u32 = 30;
@@ -74,6 +74,15 @@ impl Recent {
         all.filter(|entry| starts.contains(&entry.since)).map(|entry| (entry.since, entry.json)).collect()
     }
 
+    fn begin(&mut self, policy: &str, run: Run) {
+        // An action is finished at once, so that it is soon on disk.
+        let finished = match run.decision.action().filter(|_| !run.decision.dry_run) {
+            Some(_) => [self.open.remove(policy), Some(run)],
+            None => [self.open.insert(policy.into(), run), None],
+        };
+        finished.iter().flatten().for_each(|run| self.finish(policy, run));
+    }
+
     fn drop_oldest(&mut self) {
         self.bytes -= self.finished.pop_front().map_or(self.bytes, |entry| entry.json.len());
         self.dropped += 1;
@@ -103,16 +112,13 @@ impl History {
 
     pub fn record(&self, policy: &str, decision: Arc<Decision>) {
         let mut recent = self.recent.locked();
-        if recent.open.get_mut(policy).is_some_and(|run| run.absorb(&decision)) {
-            return;
+        if !recent.open.get_mut(policy).is_some_and(|run| run.absorb(&decision)) {
+            recent.begin(policy, Run::of(decision));
         }
-        let run = Run::of(decision);
-        // An action is finished at once, so that it is soon on disk.
-        let finished = match run.decision.action().filter(|_| !run.decision.dry_run) {
-            Some(_) => [recent.open.remove(policy), Some(run)],
-            None => [recent.open.insert(policy.into(), run), None],
-        };
-        finished.iter().flatten().for_each(|run| recent.finish(policy, run));
+    }
+
+    pub fn record_after_a_gap(&self, policy: &str, decision: Arc<Decision>) {
+        self.recent.locked().begin(policy, Run { follows_a_gap: true, ..Run::of(decision) });
     }
 
     pub fn close(&self, policy: &str) {

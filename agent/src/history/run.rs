@@ -23,11 +23,41 @@ pub struct Run {
     /// Unix seconds, and each check's value then.
     #[schema(value_type = Vec<(i64, Vec<Option<f32>>)>)]
     pub samples: Vec<(i64, SmallVec<[Option<f32>; 2]>)>,
+    /// Of each check's values. It is left out for a single evaluation, and in what an earlier release stored.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ranges: Vec<Option<Range>>,
+    /// The policy was not evaluated for a while before it, such as while the agent was down.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub follows_a_gap: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Range {
+    pub lowest: f64,
+    pub highest: f64,
+}
+
+impl Range {
+    fn of(value: f64) -> Self {
+        Self { lowest: value, highest: value }
+    }
+
+    fn over(ranges: impl IntoIterator<Item = Option<Self>>) -> Option<Self> {
+        let widen = |a: Self, b: Self| Self { lowest: a.lowest.min(b.lowest), highest: a.highest.max(b.highest) };
+        ranges.into_iter().flatten().reduce(widen)
+    }
 }
 
 impl Run {
     pub fn of(decision: Arc<Decision>) -> Self {
-        let mut run = Self { since: decision.at, evaluations: 0, decision: decision.clone(), samples: Vec::new() };
+        let mut run = Self {
+            since: decision.at,
+            evaluations: 0,
+            decision: decision.clone(),
+            samples: Vec::new(),
+            ranges: Vec::new(),
+            follows_a_gap: false,
+        };
         run.add(&decision);
         run
     }
@@ -38,9 +68,31 @@ impl Run {
             && between(self.since, decision.at) < LONGEST
             && decision.at >= self.decision.at;
         if fits {
+            self.widen_ranges(|index| decision.checks[index].value.map(Range::of));
             self.add(decision);
         }
         fits
+    }
+
+    /// Of the values of the check at this index. Where it was not stored, it is that of the samples.
+    pub fn range(&self, index: usize) -> Option<Range> {
+        if let Some(stored) = self.ranges.get(index) {
+            return *stored;
+        }
+        let samples = self.samples.iter().filter(|_| self.evaluations > 1);
+        let sampled = samples.map(|(_, values)| values.get(index).copied().flatten().map(f64::from));
+        let last = self.decision.checks.get(index)?.value;
+        Range::over(sampled.chain([last]).map(|value| value.map(Range::of)))
+    }
+
+    fn widen_ranges(&mut self, other: impl Fn(usize) -> Option<Range>) {
+        let indexes = 0..self.decision.checks.len();
+        self.ranges = indexes.map(|index| Range::over([self.range(index), other(index)])).collect();
+    }
+
+    /// Whether it goes on where `earlier` ends.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        !self.follows_a_gap && between(earlier.decision.at, self.since) < LONGEST
     }
 
     fn add(&mut self, decision: &Arc<Decision>) {
@@ -64,7 +116,9 @@ impl Run {
 pub fn join_earlier(runs: &mut Vec<Run>, earlier: Run, limit: usize) -> ControlFlow<()> {
     let is_full = runs.len() == limit;
     match runs.last_mut() {
-        Some(run) if run.decision.repeats(&earlier.decision) && between(earlier.decision.at, run.since) < LONGEST => {
+        Some(run) if run.decision.repeats(&earlier.decision) && run.continues(&earlier) => {
+            run.widen_ranges(|index| earlier.range(index));
+            run.follows_a_gap = earlier.follows_a_gap;
             run.since = earlier.since;
             run.evaluations += earlier.evaluations;
             run.samples.splice(..0, earlier.samples);

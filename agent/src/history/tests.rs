@@ -85,3 +85,20 @@ async fn a_question_reads_no_further_back_than_its_answer() {
     let seen = history.fold_back("p", time(0)..=time(549), take_200).await;
     assert_eq!(seen, (350..550).rev().collect::<Vec<_>>());
 }
+
+#[tokio::test]
+async fn a_run_keeps_its_range_and_never_spans_a_gap() {
+    let history = History::default();
+    let reading = |second, value| {
+        let mut decision = Decision::clone(&decision(second, 2, 2));
+        decision.checks[0].value = Some(value);
+        Arc::new(decision)
+    };
+    // The peak falls between two samples, in the second of three stored pieces.
+    (0..1000).for_each(|tick| history.record("p", reading(tick * 10, if tick == 501 { 99.0 } else { 70.0 })));
+    history.record_after_a_gap("p", reading(10_100, 5.0));
+    history.record("p", reading(10_110, 6.0));
+    let runs = history.between("p", time(0), Timestamp::MAX, 10).await;
+    let ranges: Vec<_> = runs.iter().map(|run| run.range(0).map(|range| [range.lowest, range.highest])).collect();
+    assert_eq!(ranges, [Some([70.0, 99.0]), Some([5.0, 6.0])]);
+}

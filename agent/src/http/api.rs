@@ -58,13 +58,13 @@ fn not_leading(agent: &Agent) -> Refusal {
     let why = match agent.role() {
         Role::Starting => "the agent is starting; try again".into(),
         Role::Leader(_) => "the agent is stopping".into(),
-        Role::Standby(Ok(leader)) => format!("this agent is a standby; ask the leader, {leader}"),
+        Role::Standby(Ok(leader)) => format!("this agent is a standby; ask the leader, {}", leader.name),
         Role::Standby(Err(trouble)) => format!("this agent is a standby: {trouble}"),
     };
     Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why)
 }
 
-fn control(agent: &Agent) -> Result<Control, Refusal> {
+pub fn control(agent: &Agent) -> Result<Control, Refusal> {
     if let Role::Leader(control) = agent.role() { Ok(control) } else { Err(not_leading(agent)) }
 }
 
@@ -94,7 +94,7 @@ pub struct Ready {
 /// Whether policies make progress
 #[utoipa::path(get, path = "/v1/ready", responses(
     (status = 200, description = "OK", body = Ready),
-    (status = 503, description = "One is stuck, or all are failing.", body = Refusal),
+    (status = 503, description = "One is stuck, all are failing, or the leader is silent.", body = Refusal),
 ))]
 pub async fn ready(State(agent): Shared) -> Answer<Ready> {
     agent.readiness().await.map_err(|why| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why))?;
@@ -155,7 +155,7 @@ pub struct Hold {
     pub all: bool,
     /// Both if absent.
     pub direction: Option<Direction>,
-    /// For a pause: a duration such as 2h.
+    /// For a pause: a duration such as 2h or 1d.
     #[serde(rename = "for")]
     pub length: Option<String>,
 }
@@ -179,7 +179,7 @@ pub async fn resume(State(agent): Shared, hold: Result<Json<Hold>, JsonRejection
 }
 
 async fn change(agent: &Agent, hold: Hold, is_pausing: bool) -> Answer<Held> {
-    let before = agent.overview().await.ok_or_else(|| not_leading(agent))?.pauses;
+    let before = control(agent)?.pauses().await.ok_or_else(|| not_leading(agent))?;
     let policy = match (hold.policy, hold.all) {
         (None, true) => None,
         // A pause may have outlived its policy.
@@ -189,7 +189,8 @@ async fn change(agent: &Agent, hold: Hold, is_pausing: bool) -> Answer<Held> {
         (Some(name), false) => Some(find(agent, &name).await?.spec.policy.name.clone()),
         _ => return Err(bad_request("give either a policy or `all`")),
     };
-    let parse = |text: String| duration::parse(&text).map_err(|fix| bad_request(format!("`for` is {text:?}; {fix}")));
+    let parse =
+        |text: String| duration::parse_with_days(&text).map_err(|fix| bad_request(format!("`for` is {text:?}; {fix}")));
     let until = hold.length.map(parse).transpose()?.map(|length| duration::after(agent.services.now(), length));
     let directions = hold.direction.map_or(vec![Direction::Out, Direction::In], |direction| vec![direction]);
     tracing::info!("{} {}", if is_pausing { "paused" } else { "resumed" }, policy.as_deref().unwrap_or("every policy"));

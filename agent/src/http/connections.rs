@@ -1,6 +1,6 @@
 //! Accepts connections, within limits that no client can pass: on their number, their time, and the replies that wait.
 
-use std::{collections::VecDeque, net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::VecDeque, pin::Pin, sync::Arc, time::Duration};
 
 use axum::{
     Extension, Router,
@@ -15,12 +15,16 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
+use tidewright_http::Acceptor;
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     sync::{OwnedSemaphorePermit, Semaphore},
     time::{sleep, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
+
+use super::api::Refusal;
 
 /// One more ends the oldest, so that a health check always gets in.
 const MOST_CONNECTIONS: usize = 64;
@@ -34,7 +38,11 @@ const BODY_LIMIT: usize = 16 << 10;
 const UNREAD_LIMIT: usize = 12 << 20;
 const SMALL_REPLY: usize = 64 << 10;
 
-pub async fn serve(listener: TcpListener, routes: Router) {
+/// How a TLS connection begins.
+const HANDSHAKE: u8 = 0x16;
+
+/// `certificate` is asked for each connection, so that a reload applies to the next one.
+pub async fn serve(listener: TcpListener, routes: Router, certificate: impl Fn() -> Option<Acceptor>) {
     let routes = routes.layer(from_fn_with_state(Arc::new(Semaphore::new(UNREAD_LIMIT)), within_limits));
     let mut connections: VecDeque<AbortOnDropHandle<()>> = VecDeque::new();
     loop {
@@ -42,7 +50,8 @@ pub async fn serve(listener: TcpListener, routes: Router) {
         connections.retain(|connection| !connection.is_finished());
         match accepted {
             Ok((stream, peer)) => {
-                connections.push_back(AbortOnDropHandle::new(tokio::spawn(converse(stream, peer, routes.clone()))));
+                let routes = routes.clone().layer(Extension(ConnectInfo(peer)));
+                connections.push_back(AbortOnDropHandle::new(tokio::spawn(greet(stream, routes, certificate()))));
                 connections.drain(..connections.len().saturating_sub(MOST_CONNECTIONS));
                 // It gets to read its request, and an ended one to close, before the next comes in.
                 tokio::task::yield_now().await;
@@ -53,8 +62,26 @@ pub async fn serve(listener: TcpListener, routes: Router) {
     }
 }
 
-async fn converse(stream: TcpStream, peer: SocketAddr, routes: Router) {
-    let service = TowerToHyperService::new(routes.layer(Extension(ConnectInfo(peer))));
+async fn greet(stream: TcpStream, routes: Router, certificate: Option<Acceptor>) {
+    let Some(certificate) = certificate else { return converse(Box::pin(stream), routes).await };
+    let mut first = [0];
+    if !matches!(timeout(PATIENCE, stream.peek(&mut first)).await, Ok(Ok(1))) {
+        return;
+    } else if first != [HANDSHAKE] {
+        let refuse = async || Refusal::new(StatusCode::BAD_REQUEST, "this agent serves TLS; use an https:// address");
+        return converse(Box::pin(stream), Router::new().fallback(refuse)).await;
+    }
+    if let Ok(Ok(stream)) = timeout(PATIENCE, certificate.accept(stream)).await {
+        converse(Box::pin(stream), routes).await;
+    }
+}
+
+trait Stream: AsyncRead + AsyncWrite + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Send> Stream for T {}
+
+async fn converse(stream: Pin<Box<dyn Stream>>, routes: Router) {
+    let service = TowerToHyperService::new(routes);
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(HEAD_LIMIT);
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));

@@ -7,6 +7,7 @@ use axum::{
     http::{HeaderMap, Method, StatusCode, Uri, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
+use tidewright_sdk::number::counted;
 
 use super::{Shared, access};
 
@@ -66,6 +67,7 @@ pub async fn reload(State(agent): Shared, method: Method, uri: Uri, headers: Hea
     match reload.problems.len() {
         0 => status.into_response(),
         _ if may_see_details => (status, reload.problems.join("\n") + "\n").into_response(),
-        count => (status, format!("{count} problems; send the token to see them\n")).into_response(),
+        count => (status, format!("{}; send the token for the details\n", counted(count, "problem", "problems")))
+            .into_response(),
     }
 }

@@ -3,6 +3,7 @@
 mod access;
 pub mod api;
 mod connections;
+mod forward;
 mod inherited;
 #[cfg(test)]
 mod openapi;
@@ -19,28 +20,33 @@ use axum::{
 };
 use tokio::net::TcpListener;
 
-use crate::agent::Agent;
+use crate::{agent::Agent, web};
 
 type Shared = State<Arc<Agent>>;
 
 pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
-    let guarded = Router::new()
-        .route("/v1/status", get(api::status))
-        .route("/v1/ready", get(api::ready))
+    let of_the_leader = Router::new()
         .route("/v1/explain", get(api::explain))
         .route("/v1/history", get(api::history))
         .route("/v1/pause", post(api::pause))
         .route("/v1/resume", post(api::resume))
         .route("/v1/retire", post(api::retire))
-        .route("/v1/openapi.json", get(api::openapi))
         .route("/", get(page::overview))
         .route("/policy", get(page::policy))
-        .route("/style.css", get(([(CONTENT_TYPE, "text/css")], crate::chart::STYLE)))
-        .route("/live.js", get(([(CONTENT_TYPE, "text/javascript")], include_str!("live.js"))))
+        .route("/decisions", get(page::decisions))
+        .route("/decision", get(page::decision))
+        .route_layer(from_fn_with_state(agent.clone(), forward::to_the_leader));
+    let guarded = of_the_leader
+        .route("/v1/status", get(api::status))
+        .route("/v1/ready", get(api::ready))
+        .route("/v1/openapi.json", get(api::openapi))
+        .route("/style.css", get(([(CONTENT_TYPE, "text/css")], web::STYLE)))
+        .route("/charts.js", get(([(CONTENT_TYPE, "text/javascript")], web::CHARTS_SCRIPT)))
+        .route("/live.js", get(([(CONTENT_TYPE, "text/javascript")], web::LIVE_SCRIPT)))
         .route_layer(from_fn_with_state(agent.clone(), access::guard));
     let routes = guarded
         .route("/v1/health", any(inherited::health))
         .route("/v1/metrics", any(inherited::metrics))
         .route("/v1/agent/{*rest}", any(inherited::reload));
-    connections::serve(listener, routes.with_state(agent)).await
+    connections::serve(listener, routes.with_state(agent.clone()), || agent.loaded().certificate.clone()).await
 }

@@ -42,7 +42,7 @@ fn add_common_refusals(operation: &mut Operation) {
         (changes, "403", "It is cross-site, or has no token and is not from loopback."),
         (names_a_policy, "400", "The request cannot be read."),
         (names_a_policy, "404", "There is no such policy or decision."),
-        (names_a_policy, "503", "This agent is a standby."),
+        (names_a_policy, "503", "This agent is a standby, and cannot reach a leader."),
     ];
     let is_guarded = operation.security.is_none();
     for (_, status, description) in refusals.into_iter().filter(|(applies, ..)| is_guarded && *applies) {

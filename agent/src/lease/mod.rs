@@ -3,17 +3,19 @@
 //! No clocks are compared. The holder counts its time from before each write, and a standby from after it saw that
 //! write, so the holder's lease always ends first.
 
+mod sighting;
 mod variable;
 
 use std::time::Duration;
 
+use sighting::Sighting;
 use tidewright_nomad::Error;
 use tidewright_sdk::duration;
 use tokio::time::{Instant, sleep};
+pub use variable::{Contact, NomadStore, Store};
 #[cfg(test)]
 pub use variable::{Items, Variable};
 use variable::{MARKER, Tenure};
-pub use variable::{NomadStore, Store};
 
 use crate::{config::HighAvailability, saved::Saved};
 
@@ -27,8 +29,7 @@ pub struct Lease<S> {
     delay: Duration,
     /// Unique to this process.
     holder: String,
-    /// For people: the host and the API's address.
-    name: String,
+    contact: Contact,
     index: u64,
 }
 
@@ -40,14 +41,14 @@ pub enum Lapse {
 }
 
 impl<S: Store> Lease<S> {
-    pub fn new(store: S, settings: &HighAvailability, name: String) -> Self {
+    pub fn new(store: S, settings: &HighAvailability, contact: Contact) -> Self {
         Self {
             store,
             path: settings.lock_path.clone(),
             ttl: settings.lock_ttl,
             delay: settings.lock_delay,
             holder: format!("{:032x}", fastrand::u128(..)),
-            name,
+            contact,
             index: 0,
         }
     }
@@ -62,7 +63,8 @@ impl<S: Store> Lease<S> {
         let items = [
             (MARKER, "1"),
             ("holder", if holding { &self.holder } else { "" }),
-            ("name", &self.name),
+            ("name", &self.contact.name),
+            ("url", self.contact.url.as_deref().unwrap_or_default()),
             ("ttl", &duration::format(self.ttl)),
             // Nomad ignores a write that changes nothing, so each one names the index that it follows.
             ("follows", &self.index.to_string()),
@@ -78,20 +80,25 @@ impl<S: Store> Lease<S> {
     pub async fn acquire(
         &mut self,
         mut own: Option<Saved>,
-        report: impl Fn(Result<String, String>),
+        report: impl Fn(Result<Contact, String>),
     ) -> (Instant, Option<Saved>) {
         // The index last seen, when the lease may be taken unless it changes, and the state that it held.
         let mut seen = None;
         let mut free_at = Instant::now();
         let mut state = String::new();
+        let mut sighting: Option<Sighting> = None;
+        // When the news that was last reported runs out.
+        let mut news_ends: Option<Instant> = None;
         loop {
-            let wait = free_at.saturating_duration_since(Instant::now()).min(Duration::from_secs(30));
+            let look_at = news_ends.take().map_or(free_at, |news_ends| news_ends.min(free_at));
+            let wait = look_at.saturating_duration_since(Instant::now()).min(Duration::from_secs(30));
             // Nomad lengthens a wait by up to a sixteenth.
             let after = seen.filter(|_| wait > Duration::from_millis(20)).unwrap_or(0);
             let wait = wait.mul_f64(0.9);
             let trouble = match self.store.read(after, wait).await {
                 Err(error) => error.to_string(),
                 Ok(variable) => {
+                    let is_first_look = seen.is_none();
                     let changed = seen.replace(variable.modify_index) != Some(variable.modify_index);
                     own = own.filter(|_| variable.modify_index == 0 || variable.item("holder") == Some(&self.holder));
                     let newest = own.as_ref().map(|own| own.to_json(STATE_LIMIT));
@@ -109,13 +116,19 @@ impl<S: Store> Lease<S> {
                         }
                         Tenure::Held { leader, ttl } if changed => {
                             free_at = Instant::now() + ttl + self.delay;
-                            report(Ok(leader));
+                            let is_an_earlier_run = is_first_look && leader.name == self.contact.name;
+                            sighting = Some(Sighting::now(leader, ttl, self.delay, is_an_earlier_run));
                         }
                         // Only a release ends the wait. The holder of a deleted variable may not know yet.
                         Tenure::Free if variable.modify_index > 0 => free_at = Instant::now(),
                         Tenure::Held { .. } | Tenure::Free => {}
                     }
                     if Instant::now() < free_at {
+                        if let Some(sighting) = &sighting {
+                            let news = sighting.news();
+                            news_ends = news.is_ok().then_some(sighting.silent_at);
+                            report(news);
+                        }
                         sleep(Duration::from_millis(if variable.modify_index == 0 { 500 } else { 10 })).await;
                         continue;
                     }

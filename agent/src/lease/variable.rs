@@ -19,11 +19,20 @@ pub struct Variable {
     pub lock: Option<serde_json::Value>,
 }
 
+/// How an agent is known to the others.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Contact {
+    /// For people: the host and the API's address.
+    pub name: String,
+    /// Of its API. An earlier release gives none.
+    pub url: Option<String>,
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Tenure {
     Free,
     Held {
-        leader: String,
+        leader: Contact,
         ttl: Duration,
     },
     /// Never to be written, for this reason.
@@ -45,7 +54,10 @@ impl Variable {
             }
             (_, None) => Tenure::Free,
             (_, Some(holder)) => Tenure::Held {
-                leader: self.item("name").unwrap_or(holder).into(),
+                leader: Contact {
+                    name: self.item("name").unwrap_or(holder).into(),
+                    url: self.item("url").map(Into::into),
+                },
                 ttl: self.item("ttl").and_then(|ttl| duration::parse(ttl).ok()).unwrap_or(own_ttl),
             },
         }
@@ -95,7 +107,7 @@ fn only_our_own_kind_of_variable_is_ever_taken() {
     assert_eq!(tenure(r#"{"ModifyIndex":5,"Items":{"tidewright_lease":"1","holder":""}}"#), Tenure::Free);
     assert_eq!(
         tenure(r#"{"ModifyIndex":5,"Items":{"tidewright_lease":"1","holder":"h","name":"n","ttl":"2m"}}"#),
-        Tenure::Held { leader: "n".into(), ttl: Duration::from_secs(120) }
+        Tenure::Held { leader: Contact { name: "n".into(), url: None }, ttl: Duration::from_secs(120) }
     );
     assert!(matches!(tenure(r#"{"ModifyIndex":5,"Items":{},"Lock":{"TTL":"1m0s"}}"#), Tenure::Foreign(_)));
     assert!(matches!(tenure(r#"{"ModifyIndex":5,"Items":{"password":"p"}}"#), Tenure::Foreign(_)));

@@ -1,7 +1,7 @@
 //! Every policy that should be running, from both sources. A broken one keeps its last good version.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     path::PathBuf,
     sync::Arc,
 };
@@ -16,13 +16,21 @@ struct Job {
     problems: Vec<Problem>,
 }
 
+/// For each policy that runs in its last good version, by ID: the first thing that is wrong with its newest.
+pub type Outdated = HashMap<String, Arc<str>>;
+
 #[derive(Clone, Default)]
 pub struct Catalog {
     files: BTreeMap<PathBuf, Vec<Arc<Spec>>>,
     file_problems: Vec<Problem>,
+    outdated_in_files: Outdated,
     jobs: BTreeMap<String, Job>,
     /// Why the jobs cannot be listed, while they cannot.
     pub jobs_error: Option<String>,
+}
+
+fn first_error(problems: &[Problem]) -> Option<Arc<str>> {
+    problems.iter().find(|problem| problem.is_error()).map(|problem| problem.to_string().into())
 }
 
 impl Catalog {
@@ -33,8 +41,10 @@ impl Catalog {
             Err(problem) => problems.push(problem),
             Ok(paths) => {
                 let mut before = std::mem::take(&mut self.files);
+                self.outdated_in_files.clear();
                 for path in paths {
                     let file = files::read_path(&path, context);
+                    let error = first_error(&file.problems);
                     problems.extend(file.problems);
                     let settled: HashSet<_> = file
                         .readings
@@ -44,11 +54,14 @@ impl Catalog {
                         .collect();
                     // An invalid block may be an old policy under a new name, so nothing is dropped until all are valid.
                     let in_doubt = !file.whole || settled.len() < file.readings.len();
-                    let kept = before
+                    let kept: Vec<_> = before
                         .remove(&path)
                         .into_iter()
                         .flatten()
-                        .filter(|old| in_doubt && !settled.contains(&old.policy.id));
+                        .filter(|old| in_doubt && !settled.contains(&old.policy.id))
+                        .collect();
+                    self.outdated_in_files
+                        .extend(kept.iter().filter_map(|old| Some((old.policy.id.clone(), error.clone()?))));
                     let valid = file.readings.into_iter().filter_map(|reading| {
                         if let State::Valid(spec) = reading.state { Some(Arc::from(spec)) } else { None }
                     });
@@ -93,6 +106,11 @@ impl Catalog {
 
     pub fn specs(&self) -> Vec<Arc<Spec>> {
         self.all().take(POLICY_LIMIT).cloned().collect()
+    }
+
+    pub fn outdated(&self) -> Outdated {
+        let jobs = self.jobs.iter().filter_map(|(id, job)| Some((id.clone(), first_error(&job.problems)?)));
+        self.outdated_in_files.clone().into_iter().chain(jobs).collect()
     }
 
     /// Why some policies are not running as written.

@@ -22,18 +22,20 @@ pub struct File {
     pub whole: bool,
 }
 
-pub fn read_path(path: &Path, context: Context) -> File {
-    Source::read(path, Dialect::PolicyFile).map_or_else(unreadable, |source| read(&source, context))
+impl File {
+    pub fn unreadable(problem: Problem) -> Self {
+        Self { readings: Vec::new(), problems: vec![problem], whole: false }
+    }
 }
 
-fn unreadable(problem: Problem) -> File {
-    File { readings: Vec::new(), problems: vec![problem], whole: false }
+pub fn read_path(path: &Path, context: Context) -> File {
+    Source::read(path, Dialect::PolicyFile).map_or_else(File::unreadable, |source| read(&source, context))
 }
 
 pub fn read(source: &Arc<Source>, context: Context) -> File {
     let node = match source.parse() {
         Ok(node) => node,
-        Err(problem) => return unreadable(problem),
+        Err(problem) => return File::unreadable(problem),
     };
     let report = Report::default();
     let top = Body::root(source, &node, &report);

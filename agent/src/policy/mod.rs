@@ -3,6 +3,7 @@
 pub mod catalog;
 pub mod files;
 mod identity;
+pub mod job_files;
 pub mod jobs;
 pub mod lint;
 mod read;

@@ -264,6 +264,7 @@ impl Reader<'_> {
             source,
             query,
             asks_the_target: false,
+            gives_a_count_with_its_cause: false,
             window,
             offset,
             aggregate,
@@ -300,6 +301,8 @@ impl Reader<'_> {
             feed: None,
         });
         let source = profiles.of(PluginKind::Apm, &check.source).traits.clone();
+        check.gives_a_count_with_its_cause = source.first_note_is_the_cause
+            && profiles.of(PluginKind::Strategy, &check.strategy.label).traits.takes_a_count;
         let Some(target) = target.filter(|_| source.takes_short_queries) else { return };
         let written = check.query.trim().to_owned();
         check.query =

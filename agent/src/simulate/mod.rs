@@ -1,9 +1,11 @@
 //! `tidewright simulate`: replays load through the real decision rules and strategy plugins, in virtual time.
 
+mod cells;
 mod load;
 mod probe;
 mod replay;
 mod report;
+mod sheet;
 mod world;
 
 use std::{
@@ -15,8 +17,9 @@ use std::{
 
 use clap::Args;
 use jiff::{Timestamp, tz::TimeZone};
+use sheet::Sheet;
 use tidewright_decision::duration;
-use tidewright_sdk::{Error, Result, apm::Range, log::one_line};
+use tidewright_sdk::{Error, Result, apm::Range, log::one_line, number::counted};
 
 use crate::{
     config::Inputs,
@@ -30,9 +33,12 @@ use crate::{
 pub struct Options {
     #[command(flatten)]
     pub config: ConfigPaths,
-    /// A CSV file with the columns `time` and `demand`
+    /// A CSV file with the columns `time` and `demand`, or an export from Grafana
     #[arg(long, value_name = "FILE", required_unless_present = "query", conflicts_with = "query")]
     load: Option<PathBuf>,
+    /// Its column for the demand, if it has several
+    #[arg(long, value_name = "NAME", requires = "load")]
+    column: Option<String>,
     /// The time zone of times in that file that have no offset
     #[arg(long, value_name = "NAME", default_value = "UTC", value_parser = |name: &str| TimeZone::get(name).map_err(|_| "write a name such as Europe/Berlin"))]
     timezone: TimeZone,
@@ -43,7 +49,7 @@ pub struct Options {
     #[arg(long, value_name = "LABEL", default_value = "prometheus")]
     source: String,
     /// The query's start: a time, or how long ago
-    #[arg(long, value_name = "TIME", default_value = "168h", value_parser = console::time)]
+    #[arg(long, value_name = "TIME", default_value = "7d", value_parser = console::time)]
     from: Timestamp,
     /// The query's end
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = console::time)]
@@ -55,13 +61,13 @@ pub struct Options {
     #[arg(long)]
     count: Option<u32>,
     /// From asking for a node until it serves
-    #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = duration::parse)]
+    #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = duration::parse_with_days)]
     boot_delay: Duration,
     /// From draining a node until it is no longer paid for
-    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration::parse)]
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration::parse_with_days)]
     drain_delay: Duration,
     /// Leave this much of the start out of the figures, such as while a forecast learns
-    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration::parse)]
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration::parse_with_days)]
     warm_up: Duration,
     /// The price of a node-hour
     #[arg(long, value_parser = positive)]
@@ -69,7 +75,7 @@ pub struct Options {
     /// Write a chart to this file
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-    /// Policy files, or directories of them. Each policy is simulated alone
+    /// Policy files, job files, or directories of them. Each policy is simulated alone
     #[arg(required = true, value_name = "POLICY_PATH")]
     paths: Vec<PathBuf>,
 }
@@ -86,7 +92,16 @@ pub async fn run(inputs: &Inputs, options: &Options, output: Output) -> Result<(
     let context = Context { config: &config, profiles: &profiles, undeclared: Undeclared::Fine };
     let specs = console::load_policies(&options.paths, context).await?;
     let load = match (&options.load, &options.query) {
-        (Some(file), _) => load::Load::from_file(file, &options.timezone)?,
+        (Some(file), _) => {
+            let Sheet { load, gaps } = Sheet::from_file(file, options.column.as_deref(), &options.timezone)?;
+            if gaps > 0 {
+                eprintln!(
+                    "{} no demand; the value before each gap holds through it.",
+                    counted(gaps, "row has", "rows have")
+                );
+            }
+            load
+        }
         (None, query) => {
             let range = Range { from: options.from, to: options.to };
             let apm = host.process(PluginKind::Apm, &options.source).await?;

@@ -4,11 +4,10 @@ use maud::{DOCTYPE, PreEscaped, html};
 use tidewright_decision::{Direction, duration};
 
 use super::{Options, load::Load, replay::Outcome};
-use crate::chart::{Chart, Line, Mark, STYLE};
+use crate::web::{CHARTS_SCRIPT, Chart, Line, Look, STYLE, Sample};
 
 /// More would be a smear.
 const MOST_MARKS: usize = 150;
-const MOST_POINTS: usize = 2000;
 
 pub fn rows(outcomes: &[Outcome]) -> Vec<Vec<String>> {
     let priced = outcomes.iter().any(|outcome| outcome.cost.is_some());
@@ -32,40 +31,31 @@ pub fn rows(outcomes: &[Outcome]) -> Vec<Vec<String>> {
     std::iter::once(head).chain(outcomes.iter().map(row)).collect()
 }
 
-pub fn html(outcomes: &[Outcome], load: &Load, options: &Options) -> String {
-    let span = (load.start().as_second(), load.end().as_second());
-    // Thinning keeps each stretch's peak, since that is what capacity must cover.
-    let peaks = load
-        .points
-        .chunks(load.points.len().div_ceil(MOST_POINTS))
-        .filter_map(|chunk| chunk.iter().max_by(|a, b| a.value.total_cmp(&b.value)));
-    let demand: Vec<_> = peaks.map(|point| (point.time.as_second(), Some(point.value / options.capacity))).collect();
-    let chart = |outcome: &Outcome| {
-        let serving = outcome
-            .serving
-            .iter()
-            .map(|(time, count)| (time.as_second(), *count))
-            .chain(outcome.serving.last().map(|(_, count)| (span.1, *count)));
-        let marks = outcome.timeline.iter().filter(|_| outcome.timeline.len() <= MOST_MARKS).filter_map(|action| {
-            let title = format!("{:.0}: from {} to {}", action.time, action.from, action.to);
-            Some(Mark {
-                time: action.time.as_second(),
-                value: action.to.into(),
-                direction: Direction::between(action.from, action.to)?,
-                title,
-            })
-        });
-        let lines = vec![
-            Line {
-                name: "serving".into(),
-                class: "b",
-                stepped: true,
-                points: serving.map(|(time, count)| (time, Some(count.into()))).collect(),
-            },
-            Line { name: "demand, in nodes".into(), class: "c", stepped: true, points: demand.clone() },
-        ];
-        Chart { title: outcome.policy.clone(), span, lines, marks: marks.collect() }.render()
+fn chart(outcome: &Outcome, load: &Load, options: &Options) -> Chart {
+    let demand =
+        load.points.iter().map(|point| Sample { time: point.time, value: Some(point.value / options.capacity) });
+    let at_the_end = outcome.serving.last().map(|(_, count)| (load.end(), *count));
+    let serving = outcome
+        .serving
+        .iter()
+        .copied()
+        .chain(at_the_end)
+        .map(|(time, count)| Sample { time, value: Some(count.into()) });
+    let marks = |direction| {
+        let shown = outcome.timeline.iter().filter(|_| outcome.timeline.len() <= MOST_MARKS);
+        let alike = shown.filter(|action| Direction::between(action.from, action.to) == Some(direction));
+        alike.map(|action| Sample { time: action.time, value: Some(action.to.into()) }).collect()
     };
+    let lines = vec![
+        Line { name: "demand, in nodes", look: Look::Serving, samples: demand.collect() },
+        Line { name: "serving", look: Look::Count, samples: serving.collect() },
+        Line { name: "scaled out", look: Look::Out, samples: marks(Direction::Out) },
+        Line { name: "scaled in", look: Look::In, samples: marks(Direction::In) },
+    ];
+    Chart { title: outcome.policy.clone(), from: load.start(), to: load.end(), lines }
+}
+
+pub fn html(outcomes: &[Outcome], load: &Load, options: &Options) -> String {
     let rows = rows(outcomes);
     let page = html! {
         (DOCTYPE)
@@ -78,11 +68,13 @@ pub fn html(outcomes: &[Outcome], load: &Load, options: &Options) -> String {
                     " · drains in " (duration::format(options.drain_delay))
                     @if !options.warm_up.is_zero() { " · the first " (duration::format(options.warm_up)) " are not scored" }
                 }
-                section.card { table { @for (index, row) in rows.iter().enumerate() { tr { @for (column, cell) in row.iter().enumerate() {
+                section.card.wide { table { @for (index, row) in rows.iter().enumerate() { tr { @for (column, cell) in row.iter().enumerate() {
                     @if index == 0 { th.number[column > 0] { (cell) } } @else { td.number[column > 0] { (cell) } }
                 } } } } }
-                section.card { @for outcome in outcomes { (chart(outcome)) } }
-            } }
+                section.card { @for (index, outcome) in outcomes.iter().enumerate() {
+                    (chart(outcome, load, options).render(&format!("chart{index}")))
+                } }
+            } script { (PreEscaped(CHARTS_SCRIPT)) } }
         }
     };
     page.into_string()

@@ -4,7 +4,7 @@ use std::{cell::RefCell, sync::Arc, time::Duration};
 
 use tidewright_sdk::{Config, duration};
 
-use super::{Dialect, Entry, Form, Node, Place, Report, Source, Span, Value};
+use super::{Entry, Form, Node, Place, Report, Source, Span, Value, job_file};
 
 pub struct Body<'a> {
     source: &'a Arc<Source>,
@@ -63,6 +63,11 @@ impl<'a> Body<'a> {
         self.entries.iter().any(|entry| entry.key == key && !matches!(entry.node.value, Value::Null))
     }
 
+    /// The first part of it that only Nomad can work out, if any is.
+    pub fn first_unevaluated(&self) -> Option<Place> {
+        self.entries.iter().find_map(job_file::first_unevaluated).map(|span| self.at(span))
+    }
+
     fn named(&self, key: &'static str) -> impl Iterator<Item = &'a Entry> + use<'a> {
         self.asked.borrow_mut().push(key);
         self.entries.iter().filter(move |entry| entry.key == key && !matches!(entry.node.value, Value::Null))
@@ -92,6 +97,11 @@ impl<'a> Body<'a> {
 
     pub fn text(&self, key: &'static str) -> Option<String> {
         self.scalar(key, self.attribute(key)?)
+    }
+
+    /// Like [`Self::text`], but a value that cannot be read is no problem.
+    pub fn known_text(&self, key: &'static str) -> Option<String> {
+        if let Value::Scalar(text) = &self.named(key).next()?.node.value { Some(text.clone()) } else { None }
     }
 
     /// `parse` gives the fix for a value that it cannot read.
@@ -161,9 +171,9 @@ impl<'a> Body<'a> {
 
     /// Every key with its value and its place, for blocks whose keys a plugin defines.
     pub fn free_keys(&self) -> Vec<(String, String, Place)> {
-        let value = |entry: &Entry| match self.source.dialect {
-            Dialect::Job => Some(go_text(&entry.node)),
-            _ => self.scalar(&entry.key, &entry.node),
+        let value = |entry: &Entry| match self.source.dialect.is_of_a_job() {
+            true => Some(go_text(&entry.node)),
+            false => self.scalar(&entry.key, &entry.node),
         };
         self.entries.iter().filter_map(|entry| Some((entry.key.clone(), value(entry)?, self.at(&entry.span)))).collect()
     }
@@ -237,7 +247,7 @@ impl<'a> Body<'a> {
                 .unwrap_or_else(|| format!("remove it; the keys here are {}", asked.join(", ")));
             let place = self.at(&entry.span);
             let message = format!("unknown key `{}`; {fix}", entry.key);
-            self.report.add(if self.source.dialect == Dialect::Job {
+            self.report.add(if self.source.dialect.is_of_a_job() {
                 place.warning(message)
             } else {
                 place.error(message)

@@ -17,7 +17,10 @@ const LOOP_LIMIT: usize = 16 << 10;
 const LOOP_OUTPUT_LIMIT: usize = 256 << 10;
 
 pub(super) fn parse(text: &str, dialect: Dialect) -> Result<Node, Fault> {
-    let context = context(dialect);
+    parse_in(text, &context(dialect))
+}
+
+pub(super) fn parse_in(text: &str, context: &Context) -> Result<Node, Fault> {
     let budget = Budget::default();
     let mut entries = Vec::new();
     for piece in pieces::pieces(text)? {
@@ -25,7 +28,7 @@ pub(super) fn parse(text: &str, dialect: Dialect) -> Result<Node, Fault> {
             let at = piece.start + error.location().offset();
             (at..at, error.message().replace('\n', "; "))
         })?;
-        entries.extend(Piece { text, start: piece.start, context: &context, budget: &budget }.entries(body)?);
+        entries.extend(Piece { text, start: piece.start, context, budget: &budget }.entries(body)?);
     }
     Ok(Node { span: 0..0, value: Value::Object(entries) })
 }
@@ -150,13 +153,13 @@ fn explain(error: &hcl::eval::Error) -> String {
 
 const ARITHMETIC: &str = "tidewright_arithmetic";
 
-fn context(dialect: Dialect) -> Context<'static> {
+pub(super) fn context(dialect: Dialect) -> Context<'static> {
     let mut context = Context::new();
     context.declare_func(
         ARITHMETIC,
         FuncDef::builder().params([ParamType::Any, ParamType::Any, ParamType::Any]).build(arithmetic),
     );
-    if dialect == Dialect::PolicyFile {
+    if dialect != Dialect::Config {
         context.declare_func("jsonencode", FuncDef::builder().param(ParamType::Any).build(jsonencode));
     }
     context

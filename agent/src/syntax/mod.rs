@@ -3,6 +3,7 @@
 mod body;
 mod budget;
 mod hcl;
+mod job_file;
 mod json;
 mod pieces;
 mod problem;
@@ -33,6 +34,14 @@ pub enum Dialect {
     PolicyFile,
     /// Nomad has already evaluated it. Unknown keys only warn.
     Job,
+    /// A job's policy before Nomad has evaluated it. Variables have their defaults.
+    JobFile,
+}
+
+impl Dialect {
+    fn is_of_a_job(self) -> bool {
+        matches!(self, Self::Job | Self::JobFile)
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -82,7 +91,7 @@ impl Source {
 
     pub fn read(path: &Path, dialect: Dialect) -> Result<Arc<Self>, Problem> {
         let problem = |why: &str| Problem::error(format!("{}: {why}", path.display()));
-        if !is_readable_kind(path) {
+        if !is_readable_kind(path, dialect) {
             return Err(problem("the name must end in .hcl or .json"));
         }
         let mut bytes = Vec::new();
@@ -99,17 +108,27 @@ impl Source {
 
     pub fn parse(self: &Arc<Self>) -> Result<Node, Problem> {
         let is_json = self.dialect == Dialect::Job || self.name.ends_with(".json");
-        let parsed = if is_json { json::parse(&self.text, self.dialect) } else { hcl::parse(&self.text, self.dialect) };
+        let parsed = match self.dialect {
+            _ if is_json => json::parse(&self.text, self.dialect),
+            Dialect::JobFile => job_file::parse(&self.text),
+            _ => hcl::parse(&self.text, self.dialect),
+        };
         parsed.map_err(|(span, message)| Place { source: self.clone(), span }.error(message))
     }
 }
 
-fn is_readable_kind(path: &Path) -> bool {
-    path.extension().is_some_and(|ending| ending == "hcl" || ending == "json")
+fn is_readable_kind(path: &Path, dialect: Dialect) -> bool {
+    let takes_nomad = dialect == Dialect::JobFile;
+    path.extension().is_some_and(|ending| ending == "hcl" || ending == "json" || (takes_nomad && ending == "nomad"))
 }
 
 /// The path itself, or a directory's own `.hcl` and `.json` files by name.
 pub fn files_at(path: &Path) -> Result<Vec<PathBuf>, Problem> {
+    files_for(path, Dialect::PolicyFile)
+}
+
+/// For job files, also those that end in `.nomad`.
+pub fn files_for(path: &Path, dialect: Dialect) -> Result<Vec<PathBuf>, Problem> {
     let unreadable = |error: std::io::Error| Problem::error(format!("{}: cannot read it: {error}", path.display()));
     if !std::fs::metadata(path).map_err(unreadable)?.is_dir() {
         return Ok(vec![path.into()]);
@@ -122,7 +141,7 @@ pub fn files_at(path: &Path) -> Result<Vec<PathBuf>, Problem> {
         file.file_name()
             .is_some_and(|name| [b".#", b"._"].iter().any(|start| name.as_encoded_bytes().starts_with(*start)))
     };
-    files.retain(|file| is_readable_kind(file) && !is_litter(file) && !file.is_dir());
+    files.retain(|file| is_readable_kind(file, dialect) && !is_litter(file) && !file.is_dir());
     files.sort();
     Ok(files)
 }

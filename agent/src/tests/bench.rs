@@ -23,7 +23,7 @@ use crate::{
     clock::Clock,
     config::Inputs,
     control::{Control, Services},
-    lease::Lease,
+    lease::{Contact, Lease},
     shared::Locked,
 };
 
@@ -150,7 +150,9 @@ impl Bench {
         let task = spawn_local(async move {
             let leading = async {
                 match line.zip(config.lease()) {
-                    Some((line, settings)) => leadership.lead_with(Lease::new(line, settings, name.into())).await,
+                    Some((line, settings)) => {
+                        leadership.lead_with(Lease::new(line, settings, Contact { name: name.into(), url: None })).await
+                    }
                     None => leadership.lead_alone().await,
                 }
             };

@@ -130,3 +130,22 @@ fn lost_replies_do_not_end_a_lease() {
         }
     });
 }
+
+#[test]
+fn nobody_is_ready_while_a_crashed_leaders_lease_runs_out() {
+    paused(async |bench| {
+        let Pair { leaders_line, standby, .. } = &pair(&bench).await;
+        for _ in 0..60 {
+            pass(1).await;
+            assert_eq!(standby.agent.readiness().await, Ok(()));
+        }
+        leaders_line.trouble.set(Trouble::Cut);
+        let restarted = bench.start_as("first", Some(leaders_line.another())).await;
+        pass(1).await;
+        assert!(restarted.agent.readiness().await.unwrap_err().contains("an earlier run of this agent, is silent"));
+        pass(9).await;
+        let status = standby.agent.status().await;
+        assert!(status.leader.is_none() && status.problems[0].contains("first, is silent"), "{status:?}");
+        assert!(standby.agent.readiness().await.unwrap_err().contains("a takeover is due at"));
+    });
+}

@@ -5,10 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::{
-    Answer, Bounds, Capacity, CheckReport, Decision, Direction, Finding, OnError, Outcome, Pause, Policy, PolicyKind,
-    PolicyMemory, Reason, TargetMemory, Vote,
+    Answer, Bounds, Capacity, Decision, Direction, Finding, OnError, Outcome, Pause, Policy, PolicyMemory, Reason,
+    Stance, TargetMemory, Vote,
     duration::{after, between},
-    vote,
+    report, vote,
 };
 
 /// How long starting capacity holds scale-in.
@@ -33,15 +33,7 @@ pub fn decide(situation: &Situation, memory: &mut PolicyMemory) -> Decision {
     let Situation { policy, now, capacity, findings, .. } = *situation;
     let count = capacity.count();
     let votes: Vec<Vote> = findings.iter().map(|finding| finding.vote(&capacity)).collect();
-    let mut draft = Draft {
-        situation,
-        count,
-        wanted: count,
-        deciding: None,
-        failed: false,
-        steps: Vec::new(),
-        decision: Decision::empty(policy, now),
-    };
+    let mut draft = Draft::new(situation);
     remember(situation, &votes, memory);
 
     draft.count_votes(&votes);
@@ -61,6 +53,17 @@ pub fn decide(situation: &Situation, memory: &mut PolicyMemory) -> Decision {
     draft.back_off(memory);
     draft.obey_pauses();
     draft.finish(&votes)
+}
+
+/// The count that the checks agree on, within the policy's own limits, before any cooldown, damping or pause.
+pub fn wanted_by_the_checks(policy: &Policy, now: Timestamp, capacity: Capacity, findings: &[Finding]) -> u32 {
+    let shared_bounds = policy.bounds_at(now);
+    let situation =
+        Situation { policy, now, capacity, findings, shared_bounds, target: TargetMemory::default(), pauses: &[] };
+    let mut draft = Draft::new(&situation);
+    draft.count_votes(&findings.iter().map(|finding| finding.vote(&capacity)).collect::<Vec<_>>());
+    draft.apply_own_limits();
+    draft.wanted
 }
 
 fn remember(situation: &Situation, votes: &[Vote], memory: &mut PolicyMemory) {
@@ -86,7 +89,13 @@ struct Draft<'a> {
     decision: Decision,
 }
 
-impl Draft<'_> {
+impl<'a> Draft<'a> {
+    fn new(situation: &'a Situation<'a>) -> Self {
+        let count = situation.capacity.count();
+        let decision = Decision::empty(situation.policy, situation.now);
+        Self { situation, count, wanted: count, deciding: None, failed: false, steps: Vec::new(), decision }
+    }
+
     fn direction(&self) -> Option<Direction> {
         Direction::between(self.count, self.wanted)
     }
@@ -108,11 +117,12 @@ impl Draft<'_> {
     }
 
     fn name_and_why(&self, index: usize) -> (String, String) {
-        let why = match &self.situation.findings[index] {
-            Finding::NoData(why) | Finding::Answered { why, .. } => why.clone(),
-            Finding::OffSchedule => String::new(),
-        };
-        (self.situation.policy.checks[index].name.clone(), why)
+        (self.situation.policy.checks[index].name.clone(), report::why(&self.situation.findings[index]))
+    }
+
+    fn stance(&self, index: usize, count: u32) -> Stance {
+        let Situation { policy, findings, .. } = self.situation;
+        report::stance(policy, &policy.checks[index], &findings[index], count)
     }
 
     fn count_votes(&mut self, votes: &[Vote]) {
@@ -145,7 +155,7 @@ impl Draft<'_> {
         let Capacity { serving, starting, retiring, .. } = self.situation.capacity;
         let (check, why) = self.name_and_why(index);
         match (votes[index], &self.situation.findings[index]) {
-            (Vote::Count(count), _) => Reason::Wants { check, count, why },
+            (Vote::Count(count), _) => Reason::Wants(self.stance(index, count)),
             (Vote::NoData, _) => Reason::NoData { check, why },
             (_, Finding::Answered { answer: Answer::Up(wants), .. }) if *wants > serving => {
                 Reason::AlreadyOrdered { check, wants: *wants, serving, starting }
@@ -153,11 +163,11 @@ impl Draft<'_> {
             (_, Finding::Answered { answer: Answer::Down(wants), with_retiring: Some(_), .. }) => {
                 Reason::RetiringCounted { check, wants: *wants, retiring }
             }
-            _ if votes.iter().any(|vote| matches!(vote, Vote::Count(_))) => {
-                let unit = if self.situation.policy.kind == PolicyKind::Cluster { "node" } else { "allocation" };
-                Reason::OtherCheckHolds { check, count: self.count, unit, why }
+            (_, finding) => {
+                let stance = self.stance(index, report::answer(finding, serving).unwrap_or(serving));
+                let is_contested = votes.iter().any(|vote| matches!(vote, Vote::Count(_)));
+                if is_contested { Reason::OtherCheckHolds(stance) } else { Reason::Steady(stance) }
             }
-            _ => Reason::Steady { check, why },
         }
     }
 
@@ -187,11 +197,11 @@ impl Draft<'_> {
             });
         match bypassing.max().filter(|_| direction == Direction::Out && !policy.dry_run) {
             Some((count, index)) => {
-                self.deciding = Some(index);
-                self.want(
-                    count.min(self.wanted),
-                    Reason::CooldownBypassed { check: policy.checks[index].name.clone() },
-                );
+                if self.deciding.replace(index) != Some(index) && count <= self.wanted {
+                    self.want(count, Reason::Wants(self.stance(index, count)));
+                }
+                self.wanted = self.wanted.min(count);
+                self.decision.reasons.add(Reason::CooldownBypassed { check: policy.checks[index].name.clone() });
             }
             None => {
                 self.decision.retry_at = Some(until);
@@ -281,15 +291,8 @@ impl Draft<'_> {
         if policy.dry_run && self.direction().is_some() {
             self.decision.reasons.add(Reason::DryRun);
         }
-        let report = |(index, (finding, vote)): (usize, (&Finding, &Vote))| {
-            let (name, why) = self.name_and_why(index);
-            let target = policy.checks[index].strategy.keys.get("target").and_then(|text| text.parse().ok());
-            let (value, notes) = match finding {
-                Finding::Answered { value, notes, .. } => (*value, notes.clone()),
-                Finding::NoData(_) | Finding::OffSchedule => (None, Vec::new()),
-            };
-            CheckReport { name, value, vote: *vote, target, why, notes }
-        };
+        let checks = policy.checks.iter().zip(findings).zip(votes);
+        let checks = checks.map(|((check, finding), vote)| report::of_check(check, finding, *vote, capacity.serving));
         Decision {
             outcome: match self.direction() {
                 Some(Direction::Out) => Outcome::ScaleOut,
@@ -303,7 +306,7 @@ impl Draft<'_> {
             starting: capacity.starting,
             leaving: capacity.leaving,
             deciding_check: self.deciding.map(|index| policy.checks[index].name.clone()),
-            checks: findings.iter().zip(votes).enumerate().map(report).collect(),
+            checks: checks.collect(),
             ..self.decision
         }
     }

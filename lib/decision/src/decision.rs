@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Direction, Policy, Reason, Reasons, Vote};
+use crate::{Direction, Policy, Reason, Reasons, Unit, Vote};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
@@ -37,6 +37,17 @@ pub struct CheckReport {
     /// The strategy's working, or why there is no data.
     pub why: String,
     pub notes: Vec<String>,
+    /// The strategy's own count. The vote is `hold` if that would change nothing, such as while nodes are starting.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer: Option<u32>,
+    /// The label of the APM that was asked. It and the query are left out for a check that needs no metric.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub source: String,
+    /// Its first 2,000 characters.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub query: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub strategy: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,6 +64,8 @@ pub struct Decision {
     pub leaving: u32,
     pub min: u32,
     pub max: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unit: Option<Unit>,
     /// Whether the action is only reported.
     pub dry_run: bool,
     pub deciding_check: Option<String>,
@@ -63,6 +76,13 @@ pub struct Decision {
     /// When a cooldown that held this decision ends.
     #[serde(skip)]
     pub retry_at: Option<Timestamp>,
+}
+
+impl CheckReport {
+    /// Its name, and whether it has data.
+    fn gist(&self) -> (&str, bool) {
+        (&self.name, self.vote != Vote::NoData)
+    }
 }
 
 impl Decision {
@@ -78,6 +98,7 @@ impl Decision {
             leaving: 0,
             min: bounds.min(),
             max: bounds.max(),
+            unit: Some(Unit::of(policy.kind)),
             dry_run: policy.dry_run,
             deciding_check: None,
             reasons: Reasons::default(),
@@ -119,8 +140,18 @@ impl Decision {
         (self.action().is_none() || self.dry_run)
             && !self.reasons.codes().any(|code| code == "retiring")
             && gist(self) == gist(other)
-            && self.reasons.codes().eq(other.reasons.codes())
+            && self.reasons.are_like(&other.reasons)
             && self.deciding_check == other.deciding_check
+            && self.checks.iter().map(CheckReport::gist).eq(other.checks.iter().map(CheckReport::gist))
+    }
+
+    pub fn checks_without_data(&self) -> impl Iterator<Item = &CheckReport> {
+        self.checks.iter().filter(|check| check.vote == Vote::NoData)
+    }
+
+    /// Such as `2 nodes`. A stored decision may not say what it counts.
+    pub fn counted(&self, count: u32) -> String {
+        self.unit.map_or(count.to_string(), |unit| unit.counted(count))
     }
 
     /// One line about the policy of this name.

@@ -12,6 +12,7 @@ const UNITS: [(&str, u128); 8] = [
     ("m", 60_000_000_000),
     ("h", 3_600_000_000_000),
 ];
+const DAY: u128 = 86_400_000_000_000;
 
 /// Why a text is not a duration. Each message includes the fix.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -28,6 +29,15 @@ pub enum Error {
 
 /// Reads what Go's `time.ParseDuration` reads, except negative durations.
 pub fn parse(text: &str) -> Result<Duration, Error> {
+    parse_in(text, &UNITS)
+}
+
+/// For commands, which also take days of 24 hours and weeks. Files do not, so that they stay valid for nomad-autoscaler.
+pub fn parse_with_days(text: &str) -> Result<Duration, Error> {
+    parse_in(text, &[&UNITS[..], &[("d", DAY), ("w", 7 * DAY)]].concat())
+}
+
+fn parse_in(text: &str, units: &[(&str, u128)]) -> Result<Duration, Error> {
     let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
     if rest == "0" {
         return Ok(Duration::ZERO);
@@ -38,7 +48,7 @@ pub fn parse(text: &str) -> Result<Duration, Error> {
         let (number, tail) = rest.split_at(rest.find(|c| !in_number(c)).ok_or(Error::Syntax)?);
         let (unit, tail) = tail.split_at(tail.find(in_number).unwrap_or(tail.len()));
         let unknown = if matches!(unit, "d" | "w") { Error::Days } else { Error::Syntax };
-        let (_, scale) = UNITS.iter().find(|(name, _)| *name == unit).ok_or(unknown)?;
+        let (_, scale) = units.iter().find(|(name, _)| *name == unit).ok_or(unknown)?;
         nanos += scaled(number, *scale)?;
         rest = tail;
         if rest.is_empty() {
@@ -115,6 +125,7 @@ mod tests {
             assert_eq!(parse(text), Err(Error::Syntax), "{text}");
         }
         assert_eq!(parse("1d"), Err(Error::Days));
+        assert_eq!(["1d", "1.5d", "1w2h"].map(parse_with_days), ["24h", "36h", "170h"].map(parse));
         assert_eq!(parse("-1s"), Err(Error::Negative));
         assert_eq!(parse("9999999999h"), Err(Error::TooLong));
         assert_eq!(parse("99999999999999999999999999s"), Err(Error::TooLong));

@@ -13,12 +13,14 @@ pub mod number;
 mod policy;
 mod reason;
 mod reasons;
+mod report;
 mod schedule;
+mod stance;
 mod vote;
 
 pub use capacity::Capacity;
 pub use damping::{Amount, Damping, RateLimit};
-pub use decide::{Situation, decide};
+pub use decide::{Situation, decide, wanted_by_the_checks};
 pub use decision::{Change, CheckReport, Decision, Outcome};
 pub use direction::Direction;
 pub use memory::{Cooldowns, Pause, PolicyMemory, TargetMemory};
@@ -28,4 +30,5 @@ pub use policy::{
 pub use reason::Reason;
 pub use reasons::Reasons;
 pub use schedule::{Cron, End, Schedule};
+pub use stance::{Grounds, Stance, Unit};
 pub use vote::{Answer, Finding, Vote};

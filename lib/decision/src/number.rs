@@ -19,6 +19,17 @@ pub fn metric(value: f64) -> String {
     }
 }
 
+/// A metric that has no target to be read against: a whole one shows no decimal.
+pub fn plain(value: f64) -> String {
+    if value.fract() == 0.0 { format!("{value:.0}") } else { metric(value) }
+}
+
+/// A count with the words that agree with it: `counted(2, "node is", "nodes are")`.
+pub fn counted(count: impl TryInto<u64>, one: &str, many: &str) -> String {
+    let count = count.try_into().unwrap_or_default();
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
 /// A number that is about to be rounded to a count, with enough decimals to show which way it goes.
 pub fn unrounded(value: f64) -> String {
     let value = snap(value);
@@ -36,6 +47,14 @@ mod tests {
     #[test]
     fn rounding_forgives_noise_only() {
         assert_eq!([50.0 * 1.1, 25.0 * 0.28, 7.001, -3.0, 1e300].map(round_up), [55, 7, 8, 0, u32::MAX]);
+    }
+
+    #[test]
+    fn words_agree_with_their_count() {
+        assert_eq!(
+            [0, 1, 2].map(|count| counted(count, "node is", "nodes are")),
+            ["0 nodes are", "1 node is", "2 nodes are"]
+        );
     }
 
     #[test]

@@ -98,6 +98,8 @@ pub struct Check {
     pub query: String,
     /// The query is about the pool of the policy's own target, which answers it in the source's place.
     pub asks_the_target: bool,
+    /// The query gives the count itself, and its first note says what brought that about.
+    pub gives_a_count_with_its_cause: bool,
     pub window: Window,
     pub offset: Duration,
     pub aggregate: Option<Aggregate>,

@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use jiff::Timestamp;
 
-use crate::{Direction, duration};
+use crate::{Direction, Stance, duration, number::counted};
 
 #[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -23,22 +23,10 @@ pub enum Reason {
         why: String,
     },
     /// Nothing asks for a change.
-    Steady {
-        check: String,
-        why: String,
-    },
-    Wants {
-        check: String,
-        count: u32,
-        why: String,
-    },
+    Steady(Stance),
+    Wants(Stance),
     /// Another check asks for less.
-    OtherCheckHolds {
-        check: String,
-        count: u32,
-        unit: &'static str,
-        why: String,
-    },
+    OtherCheckHolds(Stance),
     NoData {
         check: String,
         why: String,
@@ -108,6 +96,10 @@ pub enum Reason {
     WindowFilling {
         window: Duration,
         until: Timestamp,
+    },
+    /// What `plan` foresees.
+    OnceFilled {
+        count: u32,
     },
     RateLimited {
         direction: Direction,
@@ -183,10 +175,8 @@ impl Reason {
     /// The name of the check that it is about.
     pub fn check(&self) -> Option<&str> {
         match self {
-            Self::Steady { check, .. }
-            | Self::Wants { check, .. }
-            | Self::OtherCheckHolds { check, .. }
-            | Self::NoData { check, .. }
+            Self::Steady(stance) | Self::Wants(stance) | Self::OtherCheckHolds(stance) => Some(&stance.check),
+            Self::NoData { check, .. }
             | Self::CheckFailed { check, .. }
             | Self::AlreadyOrdered { check, .. }
             | Self::RetiringCounted { check, .. }
@@ -198,16 +188,16 @@ impl Reason {
     }
 
     pub fn is_warning(&self) -> bool {
-        matches!(self, Self::Warning { .. } | Self::MovedWithoutData { .. })
+        self.code() == "warning"
     }
 
     /// Whether it says that there is no scaling in this direction.
     pub(crate) fn rules_out(&self, taken: Direction) -> bool {
         match self {
-            Self::Steady { .. } | Self::CheckFailed { .. } | Self::NoCheckOnSchedule => true,
+            Self::Steady(_) | Self::CheckFailed { .. } | Self::NoCheckOnSchedule => true,
             Self::Cooldown { direction, .. } => *direction == taken,
             Self::AlreadyOrdered { .. } => taken == Direction::Out,
-            Self::OtherCheckHolds { .. }
+            Self::OtherCheckHolds(_)
             | Self::NoData { .. }
             | Self::RetiringCounted { .. }
             | Self::WindowFilling { .. } => taken == Direction::In,
@@ -252,28 +242,20 @@ impl fmt::Display for Reason {
             Self::StatusFailed { error } => write!(f, "The target gave no count: {}.", clause(error)),
             Self::NotReady { why } if why.is_empty() => write!(f, "The target is not ready."),
             Self::NotReady { why } => write!(f, "The target is not ready: {}.", clause(why)),
-            Self::Steady { check, why } => write!(f, "No change: {check} holds{}.", aside(why)),
-            Self::Wants { check, count, why } => write!(f, "{check} wants {count}{}.", aside(why)),
-            Self::OtherCheckHolds { check, count, unit, why } => {
-                let plural = if *count == 1 { "" } else { "s" };
-                write!(f, "Not scaling in: {check} needs {count} {unit}{plural}{}.", aside(why))
-            }
+            Self::Steady(stance) => write!(f, "No change: {}.", stance.clause("needs")),
+            Self::Wants(stance) => write!(f, "{}.", stance.opening("wants")),
+            Self::OtherCheckHolds(stance) => write!(f, "Not scaling in: {}.", stance.clause("needs")),
             Self::NoData { check, why } => write!(f, "Not scaling in: {check} has no data{}.", aside(why)),
             Self::CheckFailed { check, why } => {
                 write!(f, "Not scaling: {check} has no data{} and on_error is \"fail\".", aside(why))
             }
             Self::NoCheckOnSchedule => write!(f, "No change: every check is outside its schedule."),
             Self::AlreadyOrdered { check, wants, serving, starting } => {
-                write!(
-                    f,
-                    "Not scaling out: {check} wants {wants}, and there are {serving} serving and {starting} starting."
-                )
+                write!(f, "Not scaling out: {check} wants {wants}, and has {serving} serving and {starting} starting.")
             }
             Self::RetiringCounted { check, wants, retiring } => {
-                write!(
-                    f,
-                    "Not scaling in further: {check} wants {wants}, but not once the {retiring} retiring are counted."
-                )
+                let retiring = counted(*retiring, "retiring node is", "retiring nodes are");
+                write!(f, "Not scaling in further: {check} wants {wants}, but not once the {retiring} counted.")
             }
             Self::Starting { starting, until } => {
                 write!(f, "Not scaling in: {starting} still starting; waiting until {until:.0} at most.")
@@ -284,11 +266,15 @@ impl fmt::Display for Reason {
             Self::Cooldown { direction, until } => {
                 write!(f, "Not scaling {}: cooling down until {until:.0}.", direction)
             }
-            Self::CooldownBypassed { check } => write!(f, "{check} bypasses the cooldown."),
+            Self::CooldownBypassed { check } => {
+                write!(f, "The cooldown does not hold it back, since {check} has bypass_cooldown.")
+            }
             Self::BackingOff { direction, until, error } => {
                 write!(f, "Not scaling {} before {until:.0}, since the last try failed: {}.", direction, clause(error))
             }
-            Self::CappedByMax { max, wants } => write!(f, "Held to max {max}, although {wants} are wanted."),
+            Self::CappedByMax { max, wants } => {
+                write!(f, "Held to max {max}, although {} wanted.", counted(*wants, "is", "are"))
+            }
             Self::CappedByMin { min, wants } => write!(f, "Held to min {min}, although {wants} would do."),
             Self::BelowMin { min, count } => write!(f, "The count of {count} is below min {min}."),
             Self::AboveMax { max, count } => write!(f, "The count of {count} is above max {max}."),
@@ -306,8 +292,12 @@ impl fmt::Display for Reason {
             Self::WindowFilling { window, until } => {
                 write!(f, "Not scaling in: the {} stabilization window fills at {until:.0}.", span(window))
             }
+            Self::OnceFilled { count } => {
+                write!(f, "If nothing changes, it would scale in to {count} once the window has filled.")
+            }
             Self::RateLimited { direction, allowed, used, period } => {
-                write!(f, "Scale-{} is limited to {allowed} in {}, of which {used} are used.", direction, span(period))
+                let used = counted(*used, "is", "are");
+                write!(f, "Scale-{direction} is limited to {allowed} in {}, of which {used} used.", span(period))
             }
             Self::Fallback { count, after } => {
                 write!(f, "Falling back to {count}: no check has had data for {}.", span(after))
@@ -318,7 +308,7 @@ impl fmt::Display for Reason {
             }
             Self::Acting { since } => write!(f, "Waiting for the target to finish, since {since:.0}."),
             Self::NoWorker { workers } => {
-                write!(f, "Waiting: none of the {workers} workers for this type of policy is free.")
+                write!(f, "Waiting: no worker for this type of policy is free, out of {workers}.")
             }
             Self::Declined { why } => write!(f, "The target declined: {}.", clause(why)),
             Self::ScaleFailed { error } => write!(f, "Scaling failed: {}.", clause(error)),

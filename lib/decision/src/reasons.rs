@@ -27,6 +27,11 @@ fn names_no_check(checks: &[Option<String>]) -> bool {
     checks.iter().all(Option::is_none)
 }
 
+/// How a warning begins, less its digits: counts, times and request IDs change while a trouble stays the same.
+fn subject(warning: &Reason) -> String {
+    warning.to_string().chars().filter(|letter| !letter.is_ascii_digit()).take(40).collect()
+}
+
 impl Reasons {
     /// Adds a reason in front of the others.
     pub fn lead_with(&mut self, reason: Reason) {
@@ -50,6 +55,15 @@ impl Reasons {
 
     pub fn sentences(&self) -> Vec<String> {
         self.iter().map(Reason::to_string).collect()
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = &Reason> {
+        self.iter().filter(|reason| reason.is_warning())
+    }
+
+    /// Whether the two have the same kinds of reason, and warn of the same things.
+    pub(crate) fn are_like(&self, other: &Self) -> bool {
+        self.codes().eq(other.codes()) && self.warnings().map(subject).eq(other.warnings().map(subject))
     }
 
     /// The sentence that has the last word.

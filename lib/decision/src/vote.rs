@@ -12,6 +12,16 @@ pub enum Answer {
     Hold,
 }
 
+impl Answer {
+    /// The count that it asks for, if it was asked about `given`.
+    pub fn count(self, given: u32) -> u32 {
+        match self {
+            Self::Up(count) | Self::Down(count) => count,
+            Self::Hold => given,
+        }
+    }
+}
+
 /// What running one check found.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Finding {

@@ -41,6 +41,7 @@ impl Bench {
             source: "s".into(),
             query: "q".into(),
             asks_the_target: false,
+            gives_a_count_with_its_cause: false,
             window: Window::Instant,
             offset: secs(0),
             aggregate: None,
@@ -228,8 +229,39 @@ fn a_bypassing_check_passes_the_cooldown_with_its_own_count() {
     let mut bench = Bench::new(2);
     bench.policy.checks[1].bypass_cooldown = true;
     bench.act(0, 11);
-    bench.expect(1, &[says(Up(18)), says(Up(13))], 13, "cooldown_bypassed");
+    let bypassed = bench.expect(1, &[says(Up(18)), says(Up(13))], 13, "wants");
+    assert_eq!(bypassed.reasons.first_sentence(), "c1 wants 13 nodes.");
+    assert_eq!(bypassed.reasons.codes().last(), Some("cooldown_bypassed"));
     bench.expect(1, &[says(Down(5)), says(Down(5))], 11, "cooldown");
+}
+
+#[test]
+fn a_count_with_a_cause_leads_with_it_unless_the_strategy_changed_the_count() {
+    let mut bench = Bench::new(1);
+    bench.policy.checks[0].gives_a_count_with_its_cause = true;
+    let mut sentence = |answer| {
+        let notes = vec!["2 blocked allocations need 2 new nodes".into()];
+        let finding =
+            Finding::Answered { value: Some(12.0), answer, with_retiring: None, why: "limited".into(), notes };
+        bench.decide(0, &[finding]).reasons.first_sentence()
+    };
+    assert_eq!(sentence(Up(12)), "2 blocked allocations need 2 new nodes, so c0 wants 12 nodes.");
+    assert_eq!(sentence(Up(11)), "c0 wants 11 nodes (limited).");
+}
+
+#[test]
+fn another_trouble_is_another_decision_and_another_number_is_not() {
+    let mut bench = Bench::new(2);
+    bench.policy.checks[1].on_error = OnError::Ignore;
+    let mut warned = |second: Finding, text: &str| {
+        let mut decision = bench.decide(0, &[says(Hold), second]);
+        decision.reasons.add(Reason::Warning { text: text.into() });
+        decision
+    };
+    let first = warned(says(Hold), "2 launches are unfilled");
+    assert!(first.repeats(&warned(says(Hold), "30 launches are unfilled")));
+    assert!(!first.repeats(&warned(says(Hold), "retirements are waiting")));
+    assert!(!first.repeats(&warned(no_data(), "2 launches are unfilled")));
 }
 
 #[test]
@@ -349,6 +381,7 @@ fn each_reason_reads_as_a_sentence() {
     use Reason::*;
     let check = || "memory".to_string();
     let why = || "2 x 36.6 / 70 = 1.05, rounded up".to_string();
+    let stance = |count, grounds| Stance { check: check(), count, unit: Unit::Node, grounds };
     let direction = Direction::In;
     let until = at(90);
     let reasons = [
@@ -357,10 +390,11 @@ fn each_reason_reads_as_a_sentence() {
         Paused { direction, until: None },
         StatusFailed { error: "connection refused".into() },
         NotReady { why: "the job is stopped".into() },
-        Steady { check: check(), why: "70.2 is within 1% of 70".into() },
-        Steady { check: check(), why: why() },
-        Wants { check: check(), count: 2, why: why() },
-        OtherCheckHolds { check: check(), count: 2, unit: "node", why: why() },
+        Steady(stance(2, Grounds::Working("70.2 is within 1% of 70".into()))),
+        Steady(stance(1, Grounds::Cause("nothing is blocked, and no node could be emptied".into()))),
+        Wants(stance(2, Grounds::Working(why()))),
+        Wants(stance(3, Grounds::Cause("nothing is blocked, and 1 of 4 serving nodes could be emptied".into()))),
+        OtherCheckHolds(stance(2, Grounds::Working(why()))),
         NoData { check: check(), why: "no points".into() },
         CheckFailed { check: check(), why: "no points".into() },
         NoCheckOnSchedule,
@@ -378,7 +412,8 @@ fn each_reason_reads_as_a_sentence() {
         ScheduledLimits { name: "rush".into(), min: 5, max: 9 },
         Stabilized { direction, window: secs(300), safest: 8 },
         WindowFilling { window: secs(300), until },
-        RateLimited { direction, allowed: 2, used: 2, period: secs(600) },
+        OnceFilled { count: 1 },
+        RateLimited { direction, allowed: 2, used: 1, period: secs(600) },
         Fallback { count: 6, after: secs(300) },
         DryRun,
         TargetBusy { policy: "night".into(), since: until },

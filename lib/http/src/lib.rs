@@ -14,7 +14,7 @@ use reqwest::{
     redirect,
 };
 use tidewright_sdk::{Error, Result, causes};
-pub use tls::{Identity, Tls};
+pub use tls::{Acceptor, Identity, Tls};
 
 const MOST_REDIRECTS: usize = 5;
 

@@ -1,4 +1,4 @@
-//! A client's TLS settings, and the files that they name.
+//! TLS settings, and the files that they name.
 
 use std::{
     path::{Path, PathBuf},
@@ -6,11 +6,12 @@ use std::{
 };
 
 use rustls::{
-    ClientConfig,
+    ClientConfig, ServerConfig,
     crypto::aws_lc_rs,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use tidewright_sdk::{Error, Result};
+pub use tokio_rustls::TlsAcceptor as Acceptor;
 
 use crate::trust::{Trust, Verifier};
 
@@ -24,10 +25,29 @@ pub struct Tls {
     pub skip_verify: bool,
 }
 
-/// The PEM files of a client certificate.
+/// The PEM files of a certificate.
 pub struct Identity {
     pub certificate: PathBuf,
     pub key: PathBuf,
+}
+
+impl Identity {
+    /// For a server.
+    pub fn acceptor(&self) -> Result<Acceptor> {
+        let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
+        let builder = builder.with_safe_default_protocol_versions()?.with_no_client_auth();
+        let config = builder.with_single_cert(certificates_in(&self.certificate)?, self.secret()?);
+        Ok(Arc::new(config.map_err(|_| self.mismatch())?).into())
+    }
+
+    fn secret(&self) -> Result<PrivateKeyDer<'static>> {
+        PrivateKeyDer::from_pem_slice(&read(&self.key)?).map_err(|_| self.mismatch())
+    }
+
+    fn mismatch(&self) -> Error {
+        let Self { certificate, key } = self;
+        Error::failed(format!("{} and {} are not a PEM certificate and its key", certificate.display(), key.display()))
+    }
 }
 
 impl Tls {
@@ -42,16 +62,9 @@ impl Tls {
             .with_safe_default_protocol_versions()?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(Verifier { trust, provider }));
-        let Some(Identity { certificate, key }) = &self.identity else { return Ok(builder.with_no_client_auth()) };
-        let mismatch = || {
-            Error::failed(format!(
-                "{} and {} are not a PEM certificate and its key",
-                certificate.display(),
-                key.display()
-            ))
-        };
-        let secret = PrivateKeyDer::from_pem_slice(&read(key)?).map_err(|_| mismatch())?;
-        builder.with_client_auth_cert(certificates_in(certificate)?, secret).map_err(|_| mismatch())
+        let Some(identity) = &self.identity else { return Ok(builder.with_no_client_auth()) };
+        let config = builder.with_client_auth_cert(certificates_in(&identity.certificate)?, identity.secret()?);
+        config.map_err(|_| identity.mismatch())
     }
 }
 

@@ -35,6 +35,7 @@ impl Plugin for NomadApm {
             takes_short_queries: true,
             yields_pool_queries: true,
             is_never_negative: true,
+            first_note_is_the_cause: true,
             ..Traits::default()
         })
     }

@@ -13,7 +13,7 @@ impl Strategy for PassThrough {
         if whole < 0.0 {
             return Err(Error::failed(format!("the metric is {whole}, which is not a count")));
         }
-        let mut why = format!("metric is {}", whole as u32);
+        let mut why = format!("its query gives {}", whole as u32);
         let wanted = input.limit_step(whole as u32, &mut why)?;
         Ok(Proposal::towards(wanted, input.count, why))
     }

@@ -41,7 +41,9 @@ impl Strategy for Threshold {
         let trigger = config.int("within_bounds_trigger")?.unwrap_or(TRIGGER);
         let bounds = lower.unwrap_or(f64::NEG_INFINITY)..upper.unwrap_or(f64::INFINITY);
         let within = points.iter().filter(|point| bounds.contains(&point.value)).count();
-        let why = format!("{within} of {} points are {band}; the trigger is {trigger}", points.len());
+        let all = number::counted(points.len(), "point", "points");
+        let why =
+            format!("{within} of {all} {} {band}; the trigger is {trigger}", if within == 1 { "is" } else { "are" });
         Ok(if (within as i64) < trigger { Proposal::hold(why) } else { Proposal::towards(wanted, *count, why) })
     }
 }

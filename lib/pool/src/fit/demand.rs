@@ -4,21 +4,20 @@ use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
 use tidewright_nomad::{Alloc, Cluster, GroupId, Node, Resources};
-use tidewright_sdk::target::Reach;
+use tidewright_sdk::{number::counted, target::Reach};
 
 use super::{
     blocked::blocked_groups,
     need::Need,
     pack::{Waiting, pack},
     prospect::{Outlook, outlook},
+    remarks::Remarks,
     room::{Room, size},
     shape::Shape,
     source::{Basis, Source, Sourcing},
     trial::{Fleet, Progress, Trial, Trials},
 };
 use crate::Pool;
-
-const MOST_NOTES: usize = 12;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Demand {
@@ -41,6 +40,7 @@ pub struct Demand {
     pub choice: Option<String>,
     /// What a new node would have, if that is known.
     pub node_size: Option<Resources>,
+    /// The first sums them up, if some work is `blocked` or `stranded`.
     pub notes: Vec<String>,
 }
 
@@ -78,6 +78,7 @@ impl Planner {
         let blocked = blocked_groups(cluster);
         let mut before = std::mem::take(&mut self.trials);
         let mut sure = Vec::new();
+        let mut remarks = Remarks::default();
         // The sources whose node is awaited.
         let mut on_trial = Vec::new();
         for (id, count) in &blocked {
@@ -94,7 +95,7 @@ impl Planner {
                 Outlook::Sure(runs_on) => sure.push(Waiting { need, count: *count, runs_on }),
                 Outlook::Hopeless(why) => {
                     demand.hopeless += 1;
-                    demand.notes.push(format!("{count} of {id} blocked, and {why}"));
+                    remarks.add_hopeless(id, *count, &why);
                 }
                 Outlook::Trial { source: index, why } => {
                     let source = &sources[index];
@@ -109,18 +110,13 @@ impl Planner {
                         demand.blocked_size = demand.blocked_size + size(need.group, mhz_per_core);
                     }
                     let of = if sources.len() > 1 { format!(" of {}", source.name) } else { String::new() };
-                    demand.notes.push(format!("{count} of {id} blocked; trying one node{of}, since {why}"));
+                    remarks.add(id, *count, format!("; trying one node{of}, since {why}"));
                 }
             }
             self.trials.insert(id.clone(), trials);
         }
         self.has_hopeless_work = demand.hopeless > 0;
-        if let Some(more) = demand.notes.len().checked_sub(MOST_NOTES).filter(|more| *more > 0) {
-            demand.notes.truncate(MOST_NOTES);
-            demand.notes.push(format!("and {more} more blocked groups"));
-        }
 
-        let has_sure_work = !sure.is_empty();
         let rooms = roomy(&sure, pool, cluster);
         let packing = pack(sure, rooms, &sourcing, most_new);
         let mut nodes = packing.nodes;
@@ -133,10 +129,13 @@ impl Planner {
         demand.is_cut_to_fit = packing.is_cut_to_fit;
         demand.order(&nodes, sources);
         demand.choice = sourcing.explain(&demand.orders, packing.runner_up.as_ref());
-        if has_sure_work {
-            demand.notes.splice(..0, demand.summary(nodes.len()));
-        }
+        demand.notes = [demand.summary(nodes.len()), remarks.sentences()].concat();
         demand
+    }
+
+    /// A copy of what has been tried for a blocked group.
+    pub(super) fn trials_of(&self, id: &GroupId, cluster: &Cluster) -> Trials {
+        Trials::resume(self.trials.get(id).cloned(), progress_of(id, cluster))
     }
 
     /// Whether the target counts it as serving.
@@ -187,8 +186,13 @@ impl Demand {
     }
 
     fn summary(&self, nodes: usize) -> Vec<String> {
-        let need = format!("{} blocked allocations need {nodes} new nodes", self.blocked);
-        let stranded = format!("{} blocked allocations wait for a group that is backed off or full", self.stranded);
+        let need = format!(
+            "{} {}",
+            counted(self.blocked, "blocked allocation needs", "blocked allocations need"),
+            counted(nodes, "new node", "new nodes")
+        );
+        let wait = counted(self.stranded, "blocked allocation waits", "blocked allocations wait");
+        let stranded = format!("{wait} for a group that is backed off or full");
         let sentences =
             [(self.blocked > 0).then_some(need), self.choice.clone(), (self.stranded > 0).then_some(stranded)];
         sentences.into_iter().flatten().collect()

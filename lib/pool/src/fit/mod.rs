@@ -1,5 +1,6 @@
 //! A model of Nomad's placement rules. What it cannot judge it names, and never assumes to fit.
 
+mod backlog;
 mod blocked;
 mod constraint;
 mod demand;
@@ -13,6 +14,7 @@ mod obstacle;
 mod pack;
 mod ports;
 mod prospect;
+mod remarks;
 mod rivals;
 mod room;
 mod shape;
@@ -23,6 +25,7 @@ mod volumes;
 
 use std::collections::BTreeSet;
 
+pub use backlog::{Tally, tally};
 pub use demand::{Demand, Planner};
 pub use drain::{DrainCheck, Misfit};
 pub use guess::Guess;
@@ -41,6 +44,12 @@ pub fn missing_jobs(pool: &Pool, cluster: &Cluster) -> BTreeSet<JobId> {
         cluster.allocs_on(&node.id).filter(move |alloc| all_matter || alloc.must_move())
     });
     let jobs = running.map(|alloc| &alloc.group.job).chain(cluster.blocked().map(|evaluation| &evaluation.job));
+    jobs.filter(|job| cluster.job(job).is_none()).cloned().collect()
+}
+
+/// Those of them whose work is blocked.
+pub fn missing_blocked_jobs(cluster: &Cluster) -> BTreeSet<JobId> {
+    let jobs = cluster.blocked().map(|evaluation| &evaluation.job);
     jobs.filter(|job| cluster.job(job).is_none()).cloned().collect()
 }
 

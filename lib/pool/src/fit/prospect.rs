@@ -2,7 +2,7 @@
 
 use super::{
     need::Need,
-    obstacle::Obstacle,
+    obstacle::{Obstacle, Verdict},
     source::{Basis, Source},
     trial::Trials,
 };
@@ -40,9 +40,14 @@ impl std::fmt::Display for Why<'_> {
     }
 }
 
-fn prospect<'a>(need: &Need<'a>, source: &'a Source, pool: &Pool, trials: &mut Trials) -> Prospect<'a> {
+/// Whether the keys that define the pool let the work in.
+pub fn may_run_in<'a>(pool: &Pool, need: &Need<'a>) -> Verdict<'a> {
     let by_class = pool.class.as_deref().map_or(Ok(()), |class| need.may_run_on_class(class));
-    if let Err(obstacle) = need.may_run_in(pool.datacenter.as_deref(), pool.node_pool.as_deref()).and(by_class) {
+    need.may_run_in(pool.datacenter.as_deref(), pool.node_pool.as_deref()).and(by_class)
+}
+
+fn prospect<'a>(need: &Need<'a>, source: &'a Source, pool: &Pool, trials: &mut Trials) -> Prospect<'a> {
+    if let Err(obstacle) = may_run_in(pool, need) {
         return Prospect::None(obstacle);
     }
     let Some((likeliest, others)) = source.shapes.split_first() else {

@@ -23,6 +23,7 @@ pub struct Fleet {
 }
 
 /// What has been tried for one blocked group. Sources go by their editions.
+#[derive(Clone)]
 pub struct Trials {
     /// As it was when they began.
     progress: Progress,
@@ -33,6 +34,7 @@ pub struct Trials {
     pub under_way: Option<Trial>,
 }
 
+#[derive(Clone)]
 pub struct Trial {
     pub edition: String,
     /// As it was when it began.

@@ -4,6 +4,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 use tidewright_nomad::Sight;
+use tidewright_sdk::number::counted;
 
 use crate::{Settings, census::Share, launches::Backoff, rule::Stay};
 
@@ -187,10 +188,10 @@ impl fmt::Display for Hold {
             Self::NoIntent => write!(f, "that needs Tidewright's agent, and a policy that is no dry run"),
             Self::DownToMax(max) => write!(f, "it comes down to max {max} first"),
             Self::Outage(Share { some, of }) => {
-                write!(f, "{some} of {of} instances have down nodes, so nothing is removed")
+                write!(f, "down nodes are {some} of {of}, so nothing is removed")
             }
             Self::TooManyUnseen(Share { some, of }) => {
-                write!(f, "{some} of {of} instances have a down node or none, so none is replaced")
+                write!(f, "instances with a down node or none are {some} of {of}, so none is replaced")
             }
             Self::Excess { group, excess, desired } => write!(
                 f,
@@ -199,7 +200,7 @@ impl fmt::Display for Hold {
             Self::Refused(why) => write!(f, "a termination was refused in the last 15m: {why}"),
             Self::MinimumSize(min) => write!(f, "the group would go below its minimum size of {min}"),
             Self::ParallelDrains { draining, most } => {
-                write!(f, "{draining} nodes are draining, and max_parallel_drains is {most}")
+                write!(f, "{} draining, and max_parallel_drains is {most}", counted(*draining, "node is", "nodes are"))
             }
             Self::Blind(namespace) => {
                 let gap = namespace.as_ref().map_or("every namespace".into(), |name| format!("the namespace {name}"));

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use tidewright_nomad::{Cluster, Node};
+use tidewright_sdk::number::counted;
 
 use crate::{
     Pool,
@@ -29,17 +30,32 @@ pub fn required_nodes(
     own_alloc: Option<&str>,
     now: Timestamp,
 ) -> Required {
-    let Demand { serving, blocked, count, mut notes, .. } = planner.demand(pool, cluster, now);
+    let Demand { serving, blocked, stranded, hopeless, count, mut notes, .. } = planner.demand(pool, cluster, now);
     let foreign =
         pool.nodes(cluster).filter(|node| node.is_serving() && planner.reach.foreign.contains(&node.id)).count();
     if foreign > 0 {
-        notes.push(format!("{foreign} nodes of the pool are not the target's, and count only as room"));
+        let others = counted(
+            foreign,
+            "node of the pool that is not the target's counts",
+            "nodes of the pool that are not the target's count",
+        );
+        notes.push(format!("{others} only as room"));
     }
     if blocked > 0 {
         return Required { nodes: count, notes };
     }
     let spare = spare_nodes(planner, pool, cluster, own_alloc);
-    notes.insert(0, format!("{} of {serving} serving nodes could be emptied", spare.nodes.len()));
+    let room = match (spare.nodes.len(), serving) {
+        (_, 0) => "the pool is empty".into(),
+        (0, _) => "no node could be emptied".into(),
+        (spare, _) => format!("{spare} of {} could be emptied", counted(serving, "serving node", "serving nodes")),
+    };
+    let work = match (stranded, hopeless) {
+        (0, 0) => "nothing is blocked".into(),
+        (0, _) => "no new node would help the blocked work".into(),
+        _ => notes.remove(0),
+    };
+    notes.insert(0, format!("{work}, and {room}"));
     notes.extend(spare.obstacle.map(|(node, why)| format!("{} stays: {why}", node.name)));
     Required { nodes: serving - spare.nodes.len() as u32, notes }
 }

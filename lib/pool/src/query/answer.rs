@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     Nomad, Pool,
-    fit::{Basis, Planner},
+    fit::{self, Basis, Planner, Tally},
     planners::Planners,
 };
 
@@ -27,6 +27,8 @@ use crate::{
 const BATCH: Duration = Duration::from_millis(250);
 const BEAT: Duration = Duration::from_secs(5);
 const SLOW_BEAT: Duration = Duration::from_secs(30);
+/// A status waits no longer for the jobs of blocked work. The next one carries on.
+const LOADING: Duration = Duration::from_secs(1);
 const SIGHT_LASTS: Duration = Duration::from_secs(180);
 
 pub struct PoolQueries {
@@ -91,6 +93,20 @@ impl PoolQueries {
             notes.push("work in namespaces that the Nomad token cannot read is not counted".into());
         }
         Ok(Series { points: vec![Point { time: Timestamp::now(), value }], notes })
+    }
+
+    /// The work that waits for a target, as far as its jobs can be read now.
+    pub async fn tally(&self, pool: &Pool, target: &str) -> Result<Tally> {
+        if self.view.read(|cluster| cluster.blocked().next().is_none()).await? {
+            return Ok(Tally::default());
+        }
+        let loading = async {
+            self.view.load_jobs(self.view.read(fit::missing_blocked_jobs).await?).await?;
+            self.view.load_volumes(self.view.read(|cluster| fit::missing_volumes(pool, cluster)).await?).await
+        };
+        let _ = tokio::time::timeout(LOADING, loading).await;
+        let tally = |cluster: &Cluster| self.planners.with(pool, target, |planner| fit::tally(planner, pool, cluster));
+        Ok(self.view.read(tally).await?)
     }
 
     /// Wakes when the pool's blocked work changes, and once more when it is gone.

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use tidewright_nomad::{Cluster, Resources};
-use tidewright_sdk::{Error, Result};
+use tidewright_sdk::{Error, Result, number::counted};
 
 use super::parse::{PoolMetric, Resource};
 use crate::{Pool, fit::Planner, plan::spare::required_nodes, usage::usage};
@@ -38,13 +38,11 @@ pub fn measure(
         PoolMetric::Allocated(resource) => {
             let usage = usage(pool, cluster);
             if usage.serving == 0 {
-                return Err(Error::failed(format!(
-                    "the pool has no serving node; {} nodes match it",
-                    pool.nodes(cluster).count()
-                )));
+                let matching = counted(pool.nodes(cluster).count(), "node matches", "nodes match");
+                return Err(Error::failed(format!("the pool has no serving node; {matching} it")));
             }
             let (share, figures) = resource.share(usage.allocated, usage.capacity);
-            Ok((share, vec![format!("{figures} on {} serving nodes", usage.serving)]))
+            Ok((share, vec![format!("{figures} on {}", counted(usage.serving, "serving node", "serving nodes"))]))
         }
         PoolMetric::Demanded(resource) => {
             let usage = usage(pool, cluster);
@@ -58,8 +56,12 @@ pub fn measure(
             Ok((share, demand.notes))
         }
         PoolMetric::BlockedAllocations => {
-            let demand = planner.demand(pool, cluster, now);
-            Ok(((demand.blocked + demand.stranded).into(), demand.notes))
+            let mut demand = planner.demand(pool, cluster, now);
+            let waiting = demand.blocked + demand.stranded;
+            if waiting == 0 {
+                demand.notes.insert(0, "no work that a new node could run is blocked".into());
+            }
+            Ok((waiting.into(), demand.notes))
         }
         PoolMetric::RequiredNodes => {
             planner.asked_what_fits = Some(now);

@@ -1,5 +1,6 @@
 //! Censuses, as the status that the agent shows to people.
 
+mod figures;
 mod members;
 mod news;
 mod warnings;
@@ -46,6 +47,7 @@ pub fn status(groups: &[Snapshot], activities: &[Activities], cluster: &Cluster,
             .extend(warnings::of_a_group(*group, cluster).into_iter().map(|warning| format!("{name}{warning}")));
     }
     status.warnings.extend(warnings::unjudged_nodes(cluster, settings));
+    status.set_figures(&figures::figures(groups, &status.members, cluster));
     status
 }
 

@@ -1,7 +1,10 @@
 //! What an operator should know of a group.
 
 use tidewright_nomad::Cluster;
-use tidewright_sdk::duration::{self, between};
+use tidewright_sdk::{
+    duration::{self, between},
+    number::counted,
+};
 
 use super::members::why;
 use crate::{
@@ -35,7 +38,7 @@ fn failed_launches(snapshot: Snapshot, cluster: &Cluster) -> Option<String> {
         Err(Stands::AtItsMinimum) => "; the order stands, since the group's minimum size needs it".into(),
         Err(Stands::Unsettled) | Ok(_) => String::new(),
     };
-    Some(format!("{} launches are unfilled: {why}{stands}", census.stalled))
+    Some(format!("{} unfilled: {why}{stands}", counted(census.stalled, "launch is", "launches are")))
 }
 
 pub fn of_a_group(snapshot: Snapshot, cluster: &Cluster) -> Vec<String> {

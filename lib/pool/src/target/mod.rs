@@ -23,6 +23,7 @@ use tidewright_sdk::{
 
 use crate::{
     Cloud, Engine, Lineup, Outside, Settings, Shared,
+    fit::Tally,
     permits::{Grant, Mandate, Permits},
     query::{PoolQueries, Query},
     roster::Names,
@@ -186,6 +187,11 @@ impl<C: Provider> Target for PoolTarget<C> {
         self.start_look_ups(&lineup).await?;
         let mut status = self.engine(&lineup, &|| false).status(ask).await?;
         status.warnings.extend(lock(&self.queue_trouble).clone());
+        let Tally { backlog, warnings } = self.queries.tally(&lineup.settings.pool, &status.reach.group).await?;
+        let mut figures = status.figures().unwrap_or_default();
+        figures.backlog = backlog;
+        status.set_figures(&figures);
+        status.warnings.extend(warnings);
         Ok(status)
     }
 

@@ -66,6 +66,7 @@ fn policy(max: u32) -> Policy {
         source: String::new(),
         query: String::new(),
         asks_the_target: false,
+        gives_a_count_with_its_cause: false,
         window: Window::Instant,
         offset: Duration::ZERO,
         aggregate: None,

@@ -1,6 +1,7 @@
 //! Target plugins: report a count, and change it.
 
 mod action;
+mod figures;
 mod group;
 mod news;
 mod status;
@@ -8,6 +9,7 @@ mod status;
 use std::{process::ExitCode, sync::Arc};
 
 pub use action::{Action, Scaled};
+pub use figures::{Backlog, Cost, Figures, Fill, GroupFigures, family_of};
 use futures_util::{
     StreamExt,
     stream::{self, BoxStream},

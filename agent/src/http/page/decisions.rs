@@ -1,0 +1,142 @@
+//! Past decisions: pages of them, and each at an address of its own.
+
+use std::time::Duration;
+
+use axum::{
+    extract::{Query, State, rejection::QueryRejection},
+    http::StatusCode,
+    response::Response,
+};
+use jiff::Timestamp;
+use maud::{Markup, html};
+use serde::Deserialize;
+use tidewright_decision::{duration, number::counted};
+
+use super::{
+    checks::why,
+    frame::{bad_address, badge_of, frame, id_of, link, refusal},
+};
+use crate::{
+    agent::Agent,
+    history::{History, Run},
+    http::{
+        Shared,
+        api::{self, Refusal},
+    },
+    text,
+};
+
+const RECENT: usize = 8;
+const ON_A_PAGE: usize = 50;
+/// The history tells no closer times apart.
+const TICK: Duration = Duration::from_micros(1);
+const FIX: &str = "the address needs a policy's `id`, and `at` must be a time such as 2026-03-04T09:00:00Z";
+
+#[derive(Deserialize)]
+pub struct Address {
+    id: String,
+    /// The decision in force then, or the page that begins with it. The newest if absent.
+    at: Option<Timestamp>,
+}
+
+/// The history outlives a policy, whose ID then stands for its name.
+struct Subject {
+    id: String,
+    name: String,
+}
+
+async fn subject(agent: &Agent, wanted: &str) -> Result<Subject, Refusal> {
+    match api::find(agent, wanted).await {
+        Ok(state) => Ok(Subject { id: state.spec.policy.id.clone(), name: state.spec.policy.name.clone() }),
+        Err(refused) if refused.status == StatusCode::NOT_FOUND => {
+            Ok(Subject { id: wanted.into(), name: wanted.into() })
+        }
+        Err(refused) => Err(refused),
+    }
+}
+
+fn at(page: &str, policy: &str, time: Timestamp) -> String {
+    link(page, &[("id", policy), ("at", &time.to_string())])
+}
+
+fn clock(time: Timestamp) -> String {
+    time.strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+pub async fn recent(history: &History, policy: &str) -> Markup {
+    html! { section #history .card { h2 { "Recent decisions" } (list(history, policy, Timestamp::MAX, RECENT).await) } }
+}
+
+pub async fn decisions(State(agent): Shared, address: Result<Query<Address>, QueryRejection>) -> Response {
+    let Ok(Query(address)) = address else { return bad_address(FIX) };
+    let Subject { id, name } = match subject(&agent, &address.id).await {
+        Ok(subject) => subject,
+        Err(refused) => return refusal(refused),
+    };
+    let content = html! {
+        div #heading .heading {
+            h1 { "Decisions of " a href=(link("policy", &[("id", &id)])) { (name) } }
+            @if address.at.is_some() { nav { a href=(link("decisions", &[("id", &id)])) { "Newest" } } }
+        }
+        section #history .card { (list(&agent.services.history, &id, address.at.unwrap_or(Timestamp::MAX), ON_A_PAGE).await) }
+    };
+    frame(&name, content)
+}
+
+/// Newest first.
+async fn list(history: &History, policy: &str, up_to: Timestamp, most: usize) -> Markup {
+    let runs = history.between(policy, Timestamp::UNIX_EPOCH, up_to, most).await;
+    let Some(oldest) = runs.first() else { return html! { p { "There is no decision from this time." } } };
+    let earlier = duration::before(oldest.since, TICK);
+    html! {
+        table.rows {
+            thead { tr { th { "When, in UTC" } th { "Decision" } th { "Values" } th { "Last reason" } } }
+            tbody { @for (index, run) in runs.iter().enumerate().rev() { (row(policy, run, text::remarks(&runs, index))) } }
+        }
+        @if history.at(policy, earlier).await.is_some() { nav.pages { a href=(at("decisions", policy, earlier)) { "Older" } } }
+    }
+}
+
+fn row(policy: &str, run: &Run, remarks: Vec<String>) -> Markup {
+    let decision = &run.decision;
+    html! { tr id=(id_of(("run", run.since))) {
+        td.brief {
+            a href=(at("decision", policy, decision.at)) { (clock(run.since)) }
+            @if run.evaluations > 1 { div.quiet { "to " (decision.at.strftime("%m-%d %H:%M:%S")) ", " (run.evaluations) " times" } }
+        }
+        td { (badge_of(decision)) }
+        td.name.quiet { @for (index, check) in decision.checks.iter().enumerate() {
+            div { (check.name) ": " (text::range(run, index).unwrap_or_else(|| text::vote(check, decision))) }
+        } }
+        td.prose { (decision.reasons.first_sentence()) @for remark in remarks { div.warning { (remark) } } }
+    } }
+}
+
+pub async fn decision(State(agent): Shared, address: Result<Query<Address>, QueryRejection>) -> Response {
+    let Ok(Query(address)) = address else { return bad_address(FIX) };
+    let Subject { id, name } = match subject(&agent, &address.id).await {
+        Ok(subject) => subject,
+        Err(refused) => return refusal(refused),
+    };
+    let Some(run) = agent.services.history.at(&id, address.at.unwrap_or(Timestamp::MAX)).await else {
+        let why = "this agent's history does not reach back to that time; each agent keeps the decisions that it made";
+        return refusal(Refusal::new(StatusCode::NOT_FOUND, why));
+    };
+    let decision = &run.decision;
+    let content = html! {
+        div #heading .heading {
+            h1 { a href=(link("policy", &[("id", &id)])) { (name) } }
+            (badge_of(decision))
+            nav { a href=(at("decisions", &id, decision.at)) { "Earlier decisions" } }
+        }
+        p #when .notice {
+            "A past decision, of " (clock(decision.at)) " UTC."
+            @if run.evaluations > 1 {
+                " It had been the same since " (clock(run.since)) ", for " (counted(run.evaluations, "evaluation", "evaluations")) "."
+            }
+        }
+        p #summary .quiet { (text::capacity(decision)) " · min " (decision.min) ", max " (decision.max) }
+        (why(decision, &decision.reasons.sentences(), Some(&run)))
+    };
+    frame(&name, content)
+}

@@ -1,0 +1,16 @@
+//! The web page, rendered here. `maud` escapes every value, so names and reasons stay text.
+
+mod charts;
+mod checks;
+mod controls;
+mod decisions;
+mod frame;
+mod listing;
+mod overview;
+mod policy;
+mod pool;
+
+pub use decisions::{decision, decisions};
+pub use frame::refusal;
+pub use overview::overview;
+pub use policy::policy;

@@ -1,0 +1,15 @@
+//! Statuses, explanations and histories in words. The CLI and the page share them.
+
+mod decision;
+mod explanation;
+mod history;
+mod layout;
+mod pool;
+mod status;
+
+pub use decision::{capacity, sentences, vote};
+pub use explanation::explanation;
+pub use history::{history, range, remarks};
+pub use layout::{ago, table};
+pub use pool::{NodeChoice, backlog, backoff, cost, group_counts, group_shape, price, retirement_detail};
+pub use status::{pauses, problems, role, status};
