@@ -13,7 +13,7 @@ pub fn range(run: &Run, index: usize) -> Option<String> {
     Some(if lowest == highest { lowest } else { format!("{lowest} to {highest}") })
 }
 
-/// What a list must show beside a decision's first reason: warnings, retirements and checks without data.
+/// What a list must show beside a decision's first reason: warnings, retirements, pauses and checks without data.
 /// Those that the row before it in time has too are left out.
 pub fn remarks(runs: &[Run], index: usize) -> Vec<String> {
     let earlier = index.checked_sub(1).map(|index| all_remarks(&runs[index].decision)).unwrap_or_default();
@@ -22,7 +22,7 @@ pub fn remarks(runs: &[Run], index: usize) -> Vec<String> {
 
 fn all_remarks(decision: &Decision) -> Vec<String> {
     // A warning about a check is among the gaps.
-    let is_news = |reason: &&Reason| (reason.is_warning() && reason.check().is_none()) || reason.code() == "retiring";
+    let is_news = |reason: &&Reason| (reason.is_warning() && reason.check().is_none()) || ["retiring", "paused"].contains(&reason.code());
     let gaps = unsaid_gaps(decision).map(|gap| format!("Warning: {gap}."));
     decision.reasons.iter().skip(1).filter(is_news).map(Reason::to_string).chain(gaps).collect()
 }
