@@ -42,14 +42,14 @@ groups:
           summary: "{{ $labels.group }} cannot launch. `tidewright status` has the cloud's reason."
 
       - alert: TidewrightWorkBlocked
-        # Raise this above the time that your nodes take to join.
-        expr: tidewright_pool_blocked_allocations > 0
+        # Raise this above the time that your nodes take to join. The gauge is absent while the target gives no count.
+        expr: last_over_time(tidewright_pool_blocked_allocations[3m]) > 0
         for: 15m
         annotations:
           summary: "Work keeps waiting for nodes of {{ $labels.policy }}. Run `tidewright explain {{ $labels.policy }}`."
 
       - alert: TidewrightWorkUnplaceable
-        expr: tidewright_pool_unplaceable_allocations > 0
+        expr: last_over_time(tidewright_pool_unplaceable_allocations[3m]) > 0
         for: 10m
         annotations:
           summary: "No node of {{ $labels.policy }} can run some work. `tidewright status` names it."

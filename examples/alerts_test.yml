@@ -115,7 +115,7 @@ tests:
     interval: 1m
     input_series:
       - series: 'tidewright_pool_blocked_allocations{policy="pool"}'
-        values: 2x4 0 2x20
+        values: 2x4 0 2x5 stale 2x14
     alert_rule_test:
       - eval_time: 18m
         alertname: TidewrightWorkBlocked

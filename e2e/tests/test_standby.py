@@ -50,6 +50,23 @@ def test_a_standby_passes_questions_on_and_says_when_the_leader_is_silent(stage)
         agent.says("paused", WEB)
 
 
+def test_a_decisions_address_outlasts_its_leader(stage):
+    stage.gauge("want", 1)
+    stage.nomad.submit("web", 1, Scaling=follows("want"))
+    first = stage.agent(HA, "-data-dir=data")
+    said = first.says('"count": 1', WEB)
+    address = f"decision?id={said['id']}&at={said['at']}"
+    second = stage.agent(HA)
+    first.signal(signal.SIGTERM)
+    first.child.wait(10)
+    second.says('"count": 1', WEB)
+    first.restart()
+    first.says('"count": 1', WEB)
+    assert "A past decision" in call(f"{first.url}/{address}")
+    with pytest.raises(urllib.error.HTTPError, match="404"):
+        call(f"{second.url}/{address}")
+
+
 def issue(home, name):
     """Writes cert.pem and key.pem, and returns a copy of the certificate, which is its own CA."""
     made = ["-newkey", "rsa:2048", "-nodes", "-subj", "/CN=agent", "-keyout", "key.pem", "-out", "cert.pem"]

@@ -2,7 +2,7 @@
 //!
 //! Files are parsed on another thread, so that a large one delays no evaluation.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -12,13 +12,13 @@ use tidewright_sdk::{Error, Result};
 use tokio::{
     sync::{mpsc, oneshot, watch},
     task::spawn_blocking,
-    time::{MissedTickBehavior, interval},
+    time::{Instant, MissedTickBehavior, interval, interval_at},
 };
 
 use crate::{
     config::{Config, Inputs},
     control::{Roster, Services},
-    plugin::Profiles,
+    plugin::{PluginId, Profiles},
     policy::{
         Context,
         catalog::{Catalog, Outdated},
@@ -30,6 +30,8 @@ use crate::{
 
 /// Polling works on every file system.
 const POLL: Duration = Duration::from_secs(1);
+/// How often the plugins that no policy uses are stopped.
+const SWEEP: Duration = Duration::from_secs(10);
 const WAITING_RELOADS: usize = 8;
 
 #[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
@@ -145,8 +147,11 @@ impl Loader {
     pub async fn run(mut self, mut news: watch::Receiver<JobNews>) -> Infallible {
         let mut poll = interval(POLL);
         poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut sweep = interval_at(Instant::now() + SWEEP, SWEEP);
+        sweep.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
+                _ = sweep.tick() => self.stop_unused_plugins().await,
                 _ = poll.tick() => self.poll_files().await,
                 Some(reply) = self.requested.recv() => {
                     let jobs = news.borrow().clone();
@@ -172,6 +177,16 @@ impl Loader {
             loaded.errors = self.catalog.errors();
             loaded.outdated = self.catalog.outdated();
         });
+    }
+
+    async fn stop_unused_plugins(&self) {
+        let specs = self.roster.borrow().specs.clone();
+        let mut used = BTreeSet::new();
+        used.extend(specs.iter().flat_map(|spec| spec.plugins()));
+        self.services
+            .host
+            .stop_all_but(&used.into_iter().map(|(kind, label)| PluginId::new(kind, label)).collect())
+            .await;
     }
 
     fn fingerprint(&self) -> Option<Fingerprint> {

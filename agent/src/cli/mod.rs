@@ -50,6 +50,8 @@ enum Command {
     /// List or test plugins
     #[command(subcommand)]
     Plugin(PluginCommand),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
     /// Print the version
     Version,
 }
@@ -116,6 +118,12 @@ async fn run(matches: &ArgMatches) -> Result<ExitCode> {
         Command::Simulate(options) => simulate::run(&inputs(&options.config), &options, output).await.map(|()| true)?,
         Command::Plugin(PluginCommand::List(config)) => plugin_list::list(&inputs(&config), output).await?,
         Command::Plugin(PluginCommand::Check(options)) => plugin_check::check(&options, output).await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut flags::with_settings(Cli::command()), "tidewright", &mut script);
+            let script = String::from_utf8(script)?;
+            output.show(&script, || vec![script.clone()]).map(|()| true)?
+        }
         Command::Version => {
             let version = env!("CARGO_PKG_VERSION");
             output

@@ -60,10 +60,7 @@ impl Observer<'_> {
         let now = self.services.now();
         let is_due = |check: &Check| check.schedule.as_ref().is_none_or(|schedule| schedule.is_open(now));
         // Checks with one query share one answer, so that an up rule and a down rule see the same points.
-        let same = |a: &Check, b: &Check| {
-            (&a.source, &a.query, a.window, a.offset) == (&b.source, &b.query, b.window, b.offset)
-        };
-        let asker = |check: &Check| all.iter().position(|other| is_due(other) && same(check, other));
+        let asker = |check: &Check| all.iter().position(|other| is_due(other) && check.shares_its_query_with(other));
         let fetches = all.iter().zip(&mut *windows).enumerate().map(|(index, (check, window))| async move {
             if asker(check) != Some(index) || check.query.is_empty() {
                 return Ok(Series::default());

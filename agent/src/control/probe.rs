@@ -57,7 +57,10 @@ impl Probe<'_> {
         // An up rule and a down rule on one metric see it change together.
         let mut varied = Vec::new();
         for (index, check) in self.policy.checks.iter().enumerate() {
-            if check.source == own.source && check.query == own.query && !self.seen.points[index].is_empty() {
+            if check.shares_its_query_with(own)
+                && check.aggregate == own.aggregate
+                && !self.seen.points[index].is_empty()
+            {
                 varied.push(Varied { index, strategy: self.strategy_of(check).await? });
             }
         }

@@ -1,6 +1,9 @@
 //! All the plugins of a config.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+};
 
 use futures_util::future::join_all;
 use tidewright_sdk::{Error, Result};
@@ -10,7 +13,7 @@ use super::{
     supervised::Supervised,
 };
 use crate::{
-    plugin::{Launch, PluginKind, Profiles},
+    plugin::{Launch, PluginId, PluginKind, Profiles},
     shared::Locked,
 };
 
@@ -72,6 +75,12 @@ impl Host {
         }
         join_all(commits).await;
         Ok(profiles)
+    }
+
+    /// They start again when next needed.
+    pub async fn stop_all_but(&self, used: &BTreeSet<PluginId>) {
+        let plugins = self.plugins();
+        join_all(plugins.iter().filter(|plugin| !used.contains(&plugin.id)).map(|plugin| plugin.stop_if_idle())).await;
     }
 
     /// Stops every process. They start again when next needed.

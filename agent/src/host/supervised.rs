@@ -205,6 +205,14 @@ impl Supervised {
         *self.launch.locked() = Arc::new(launch);
     }
 
+    /// A `Scale` under way is left to end.
+    pub(super) async fn stop_if_idle(&self) {
+        if self.slot.lock().await.live().is_some_and(|process| !process.is_scaling()) {
+            tracing::debug!("no policy uses the plugin {:?}, so it is stopped", self.id.label);
+            self.stop().await;
+        }
+    }
+
     pub(super) async fn stop(&self) {
         let slot = std::mem::take(&mut *self.slot.lock().await);
         if let Some(started) = slot.running {

@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 
 pub async fn to_the_leader(State(agent): Shared, request: Request, next: Next) -> Response {
     let Role::Standby(Ok(Contact { name, url: Some(url) })) = agent.role() else { return next.run(request).await };
-    if request.headers().contains_key(PASSED_ON) {
+    if request.headers().contains_key(PASSED_ON) || page::is_of_an_own_decision(&agent, &request.uri().clone()).await {
         return next.run(request).await;
     }
     let is_for_the_api = request.uri().path().starts_with("/v1/");
@@ -40,7 +40,8 @@ async fn pass_on(request: Request, leader: &str, config: &config::Http) -> Resul
     url.set_path(head.uri.path());
     url.set_query(head.uri.query());
     let tls = Tls { roots: config.tls_ca_file.clone(), server_name: config.tls_server_name.clone(), ..Tls::default() };
-    let http = Http::new(url, Options { tls, ..Options::default() }).map_err(|error| error.to_string())?;
+    let http =
+        Http::new(url, Options { tls, is_direct: true, ..Options::default() }).map_err(|error| error.to_string())?;
     let request = http
         .request(head.method, &[])
         .headers(only(&head.headers, &[header::AUTHORIZATION, header::CONTENT_TYPE]))

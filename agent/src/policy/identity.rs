@@ -19,10 +19,16 @@ pub fn target(label: &str, keys: &Keys) -> String {
         &["aws_asg_tags"],
         &["Namespace", "Job", "Group"],
         &["resource_group", "vm_scale_set"],
-        &["project", "mig_name"],
+        &["resource_group", "vm_scale_sets"],
     ];
+    // Each part of a group's place on GCE may be in the plugin's config instead.
+    let on_gce = || {
+        let name = keys.get("mig_name").or(keys.get("mig_names"))?;
+        let place = keys.get("zone").or(keys.get("region"));
+        Some(keys.get("project").into_iter().chain(place).chain([name]).cloned().collect())
+    };
     let values = |names: &[&str]| names.iter().map(|name| keys.get(*name).cloned()).collect::<Option<Vec<_>>>();
-    let parts = known.into_iter().find_map(values).unwrap_or_else(|| {
+    let parts = known.into_iter().find_map(values).or_else(on_gce).unwrap_or_else(|| {
         let is_tuning = |key: &str| {
             key == "dry-run" || key.starts_with("retry_") || (key.starts_with("node_") && !POOL_KEYS.contains(&key))
         };

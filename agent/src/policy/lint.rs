@@ -37,7 +37,16 @@ pub(super) fn feed(check: &Check, source: &Profile) -> Feed {
     feed.lowest_value = source.traits.is_never_negative.then_some(0.0);
     let is_percentage = source.traits.takes_short_queries && check.query.starts_with("node_percentage-allocated");
     feed.highest_value = is_percentage.then_some(100.0);
+    feed.is_a_total = source.traits.gives_totals || looks_like_a_total(&check.query);
     feed
+}
+
+/// A count of `nomad-apm`'s, or in any language a sum that nothing divides.
+fn looks_like_a_total(query: &str) -> bool {
+    let starts_with = |starts: &[&str]| starts.iter().any(|start| query.trim_start().starts_with(start));
+    let is_a_count =
+        starts_with(&["node_serving_nodes/", "node_required_nodes/", "node_blocked_allocations/", "taskgroup_sum_"]);
+    is_a_count || (starts_with(&["sum(", "sum by", "sum:"]) && !query.contains('/'))
 }
 
 /// Each policy whose limits differ from those of an earlier policy of its target, with what follows from that.

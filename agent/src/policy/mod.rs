@@ -20,7 +20,7 @@ use tidewright_sdk::Feed;
 
 use crate::{
     config::Config,
-    plugin::{PluginId, Profiles},
+    plugin::{PluginId, PluginKind, Profiles},
     syntax::Place,
 };
 
@@ -38,6 +38,15 @@ pub struct Spec {
 }
 
 impl Spec {
+    /// The kind and label of each plugin that it calls.
+    pub fn plugins(&self) -> impl Iterator<Item = (PluginKind, &str)> {
+        let checks = self.policy.checks.iter();
+        let asking_a_source = checks.clone().filter(|check| !check.query.is_empty() && !check.asks_the_target);
+        let sources = asking_a_source.map(|check| (PluginKind::Apm, check.source.as_str()));
+        let strategies = checks.map(|check| (PluginKind::Strategy, check.strategy.label.as_str()));
+        sources.chain(strategies).chain([(PluginKind::Target, self.policy.target.label.as_str())])
+    }
+
     /// The widest limits among the policies of its target. One that only rehearses, or is off schedule, has no say in
     /// another's.
     pub fn shared_bounds<'a>(&self, all: impl Iterator<Item = &'a Spec>, now: Timestamp) -> Bounds {

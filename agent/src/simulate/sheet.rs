@@ -72,11 +72,12 @@ impl Sheet {
             if path.metadata()?.len() > FILE_LIMIT {
                 return Err(Error::failed("it is over the limit of 256 MiB; use fewer rows"));
             }
-            let text = String::from_utf8(std::fs::read(path)?).map_err(|_| {
-                Error::failed(
-                    "it is not UTF-8 text; save it as \"CSV UTF-8\", or in Grafana without \"Download for Excel\"",
-                )
-            })?;
+            let bytes = std::fs::read(path)?;
+            // It goes by a byte order mark, such as that of Grafana's UTF-16 for Excel.
+            let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+            if is_malformed {
+                return Err(Error::failed("it is not UTF-8 text; save it as \"CSV UTF-8\""));
+            }
             Self::from_csv(&text, column, zone)
         };
         read().map_err(|error| Error::failed(format!("{}: {error}", path.display())))
@@ -163,6 +164,11 @@ mod tests {
             2026-01-01 00:03:00,1.25K req/s";
         assert_eq!(read(export), Ok(vec![(1_767_225_600, 950.0), (1_767_225_780, 1250.0)]));
         assert_eq!(Sheet::from_csv(export, None, &TimeZone::UTC).unwrap().gaps, 2);
+
+        let for_excel = tempfile::NamedTempFile::new().unwrap();
+        let units = "\u{feff}\"Time\"\t\"web\"\r\n0\t1\r\n60\t2".encode_utf16();
+        std::fs::write(&for_excel, units.flat_map(u16::to_le_bytes).collect::<Vec<u8>>()).unwrap();
+        assert_eq!(Sheet::from_file(for_excel.path(), None, &TimeZone::UTC).unwrap().load.points[1].value, 2.0);
 
         let two_series = "Time,web,api\n0,1,5\n60,2,6";
         assert!(read(two_series).unwrap_err().ends_with(r#"give -column, with one of ["web", "api"]"#));

@@ -22,7 +22,9 @@ pub fn remarks(runs: &[Run], index: usize) -> Vec<String> {
 
 fn all_remarks(decision: &Decision) -> Vec<String> {
     // A warning about a check is among the gaps.
-    let is_news = |reason: &&Reason| (reason.is_warning() && reason.check().is_none()) || ["retiring", "paused"].contains(&reason.code());
+    let is_news = |reason: &&Reason| {
+        (reason.is_warning() && reason.check().is_none()) || ["retiring", "paused"].contains(&reason.code())
+    };
     let gaps = unsaid_gaps(decision).map(|gap| format!("Warning: {gap}."));
     decision.reasons.iter().skip(1).filter(is_news).map(Reason::to_string).chain(gaps).collect()
 }

@@ -49,7 +49,7 @@ pub fn backlog(Backlog { blocked, unplaceable, .. }: &Backlog) -> String {
     let waiting = format!("{} for room", counted(*blocked, "allocation waits", "allocations wait"));
     let hopeless = format!("{} on no new node", counted(*unplaceable, "allocation fits", "allocations fit"));
     match (blocked, unplaceable) {
-        (0, 0) => "No work is blocked.".into(),
+        (0, 0) => "No work waits for this pool.".into(),
         (_, 0) => format!("{waiting}."),
         (0, _) => format!("{hopeless}."),
         _ => format!("{waiting}, and {hopeless}."),

@@ -78,6 +78,8 @@
     const fields = Object.fromEntries([...new FormData(form)].filter(([, value]) => value));
     const scope = fields.policy ? { policy: fields.policy } : { all: true };
     const route = event.submitter.value;
+    const question = event.submitter.dataset.confirm;
+    if (question && !confirm(question)) return;
     const terms = route === "pause" ? { direction: fields.direction, for: fields.for } : {};
     const said = await hold(route, { ...scope, ...terms });
     form.querySelector("output").textContent = said;

@@ -111,6 +111,16 @@ pub struct Check {
     pub strategy: PluginUse,
 }
 
+impl Check {
+    /// Whether the two are given the same points.
+    pub fn shares_its_query_with(&self, other: &Self) -> bool {
+        self.source == other.source
+            && self.query == other.query
+            && self.window == other.window
+            && self.offset == other.offset
+    }
+}
+
 /// The count to rise to once every check has had no data for a while.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fallback {

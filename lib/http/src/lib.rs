@@ -1,14 +1,15 @@
 //! HTTP clients for one server each. Credentials go only to that server's host, and a redirect keeps the request whole.
 
+pub mod jwt;
 mod tls;
 mod trust;
 
 use std::path::PathBuf;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-pub use reqwest::{Method, StatusCode, Url};
+pub use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use reqwest::{
-    Request, RequestBuilder, Response,
+    Request,
     dns::{Addrs, Name, Resolve, Resolving},
     header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue, LOCATION},
     redirect,
@@ -17,6 +18,7 @@ use tidewright_sdk::{Error, Result, causes};
 pub use tls::{Acceptor, Identity, Tls};
 
 const MOST_REDIRECTS: usize = 5;
+const REPLY_LIMIT: usize = 32 << 20;
 
 /// Headers that only the configured host is given.
 #[derive(Clone, Default)]
@@ -50,6 +52,8 @@ pub struct Options {
     pub unix_socket: Option<PathBuf>,
     /// Ask for compressed replies.
     pub gzip: bool,
+    /// Use no proxy, whatever the environment says.
+    pub is_direct: bool,
 }
 
 /// An `http://` or `https://` URL.
@@ -70,7 +74,7 @@ impl Http {
             .redirect(redirect::Policy::none())
             .gzip(options.gzip)
             .tls_backend_preconfigured(options.tls.client_config()?);
-        if matches!(base.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+        if options.is_direct || matches!(base.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
             builder = builder.no_proxy();
         }
         if let Some(socket) = options.unix_socket {
@@ -95,6 +99,12 @@ impl Http {
         self.client.request(method, url)
     }
 
+    /// A request for a link that the server gave. None if it leads to another server.
+    pub fn follow(&self, method: Method, link: &str) -> Option<RequestBuilder> {
+        let url = Url::parse(link).ok().filter(|url| url.origin() == self.base.origin())?;
+        Some(self.client.request(method, url))
+    }
+
     /// Follows redirects with the same method and body. The error never holds the URL, which can hold a password.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response, String> {
         let mut request = request.build().map_err(describe)?;
@@ -114,6 +124,29 @@ impl Http {
         }
         Err(format!("it redirected more than {MOST_REDIRECTS} times"))
     }
+}
+
+pub async fn body_of(mut reply: Response) -> Result<Vec<u8>, String> {
+    let mut body = Vec::new();
+    while let Some(chunk) = reply.chunk().await.map_err(describe)? {
+        body.extend_from_slice(&chunk);
+        if body.len() > REPLY_LIMIT {
+            return Err("the reply is over 32 MiB; ask for less, such as for one series".into());
+        }
+    }
+    Ok(body)
+}
+
+/// The value of a key that names a server.
+pub fn url_in(key: &str, value: &str) -> Result<Url> {
+    web_url(value).ok_or_else(|| Error::failed(format!("`{key}` is not a URL; start it with http:// or https://")))
+}
+
+/// A token that is kept in a file. It is read for each use, since such files are rotated.
+pub fn token_in(file: &str) -> Result<String> {
+    let text =
+        std::fs::read_to_string(file).map_err(|error| Error::failed(format!("cannot read a token's file: {error}")))?;
+    Ok(text.trim_start_matches('\u{feff}').trim().into())
 }
 
 /// An error of the HTTP library with its causes, and without the URL.

@@ -36,7 +36,7 @@ pub fn connect(config: &Config) -> Result<Http> {
     };
     base.set_path("/v1");
     let tls = if base.scheme() == "https" { tls(config)? } else { Tls::default() };
-    Http::new(base, Options { tls, credentials: credentials(config)?, unix_socket, gzip: true })
+    Http::new(base, Options { is_direct: false, tls, credentials: credentials(config)?, unix_socket, gzip: true })
 }
 
 fn credentials(config: &Config) -> Result<Credentials> {

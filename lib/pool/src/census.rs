@@ -1,6 +1,7 @@
 //! Joins a cloud group with Nomad's nodes: who serves, who is starting, who is leaving.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
@@ -12,6 +13,7 @@ use tidewright_sdk::duration::between;
 use crate::{
     Blueprint, Group, Instance, Lifecycle, Offer, Settings, Survey,
     hints::Hints,
+    identity::Identity,
     mark::{Claim, claim},
     member::{Counted, Member, Standing},
     memory::{GroupMemory, Surge},
@@ -22,8 +24,10 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Census {
     pub group: Group,
-    /// The node attribute that holds an instance's ID.
-    pub attribute: &'static str,
+    pub identity: Identity,
+    pub withdraws_by_name: bool,
+    /// One of [`Survey::failed_places`] that has a node, and so did run.
+    pub failed_place_with_a_node: Option<String>,
     pub members: Vec<Member>,
     /// Desired places that have no instance yet.
     pub unfilled: u32,
@@ -63,13 +67,13 @@ pub struct Share {
 }
 
 /// By instance ID.
-struct Nodes<'a>(HashMap<&'a str, Vec<&'a Arc<Node>>>);
+struct Nodes<'a>(HashMap<Cow<'a, str>, Vec<&'a Arc<Node>>>);
 
 impl<'a> Nodes<'a> {
-    fn of(cluster: &'a Cluster, attribute: &str) -> Self {
+    fn of(cluster: &'a Cluster, identity: Identity) -> Self {
         let mut nodes: HashMap<_, Vec<_>> = HashMap::new();
         for node in cluster.nodes() {
-            nodes.entry(node.attributes.get(attribute).unwrap_or_default()).or_default().push(node);
+            nodes.entry(identity.instance_of(node).unwrap_or_default()).or_default().push(node);
         }
         Self(nodes)
     }
@@ -107,6 +111,15 @@ fn remember(instances: &[Instance], nodes: &Nodes, memory: &mut GroupMemory, now
     memory.nodeless_since = instances.iter().filter(is_nodeless).map(since).collect();
 }
 
+fn note_failed_terminations(survey: &Survey, settings: &Settings, memory: &mut GroupMemory, now: Timestamp) {
+    for (instance, why) in &survey.failed_terminations {
+        if let Some(attempts) = memory.attempts.get_mut(instance).filter(|attempts| attempts.accepted) {
+            attempts.accepted = false;
+            attempts.failed(why.clone(), false, settings.retry_interval, now);
+        }
+    }
+}
+
 /// Marks the new instances that fill it, those that serve first. Returns how many are still to come.
 fn find_the_surge(members: &mut [Member], surge: &Surge) -> u32 {
     let is_new = |member: &&mut Member| {
@@ -131,7 +144,7 @@ impl Census {
     pub fn take(
         survey: &Survey,
         cluster: &Cluster,
-        attribute: &'static str,
+        identity: Identity,
         settings: &Settings,
         memory: &mut GroupMemory,
         now: Timestamp,
@@ -139,7 +152,8 @@ impl Census {
         let mut group = survey.group.clone();
         group.warnings.extend(survey.warnings_without_a_hook.iter().filter(|_| !memory.hooks.is_on()).cloned());
         group.warnings.extend(survey.warnings_without_notices.iter().filter(|_| !settings.has_notices).cloned());
-        let nodes = Nodes::of(cluster, attribute);
+        let nodes = Nodes::of(cluster, identity);
+        note_failed_terminations(survey, settings, memory, now);
         remember(&group.instances, &nodes, memory, now);
         let offer = memory.looked_up.offer_for(&survey.blueprint).cloned();
         let present = Present::of(&survey.blueprint, offer.as_ref());
@@ -182,14 +196,14 @@ impl Census {
         let doomed = going.chain(departed).flat_map(|instance| nodes.on(instance)).filter(|node| node.is_serving());
         let live = members.iter().filter(|member| member.is_live()).count() as u32;
         let retirement =
-            |node: &Arc<Node>| Retirement::of(node, cluster.allocs_on(&node.id), &group, &members, attribute);
+            |node: &Arc<Node>| Retirement::of(node, cluster.allocs_on(&node.id), &group, &members, identity);
         let is_shut_down = |node: &&Arc<Node>| {
-            let has_left = |instance| !memory.joined.contains(instance);
-            let was_seen_to_leave = |instance| settings.purge && memory.was_member.get(instance) == Some(&true);
-            node.status == NodeStatus::Down
-                && (node.has_drained_itself() || node.attributes.get(attribute).is_some_and(was_seen_to_leave))
-                && settings.pool.has(node)
-                && node.attributes.get(attribute).is_some_and(has_left)
+            if node.status != NodeStatus::Down || !settings.pool.has(node) {
+                return false;
+            }
+            let Some(instance) = identity.instance_of(node) else { return false };
+            let was_seen_to_leave = settings.purge && memory.was_member.get(&*instance) == Some(&true);
+            (node.has_drained_itself() || was_seen_to_leave) && !memory.joined.contains(&*instance)
         };
         let census = Self {
             unfilled: unfilled(&group),
@@ -205,7 +219,14 @@ impl Census {
             retirements: cluster.nodes().filter_map(retirement).collect(),
             doomed: doomed.map(|node| node.id.clone()).collect(),
             shut_down: cluster.nodes().filter(is_shut_down).cloned().collect(),
-            attribute,
+            identity,
+            withdraws_by_name: survey.failed_places.is_some(),
+            failed_place_with_a_node: survey
+                .failed_places
+                .iter()
+                .flatten()
+                .find(|id| nodes.on(id).next().is_some())
+                .cloned(),
             members,
             group,
         };

@@ -1,10 +1,13 @@
 //! What a pool needs from a cloud.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use jiff::Timestamp;
 
-use crate::{Blueprint, Message, Offer, Origin};
+use crate::{Blueprint, Fingerprint, Message, Offer, Origin};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lifecycle {
@@ -60,6 +63,11 @@ pub struct Survey {
     /// Like [`Group::warnings`], for what our termination hook makes safe, and for what a queue of notices does.
     pub warnings_without_a_hook: Vec<String>,
     pub warnings_without_notices: Vec<String>,
+    /// Instances whose termination the cloud accepted and then failed, each with the reason. It is asked for again.
+    pub failed_terminations: BTreeMap<String, String>,
+    /// For a cloud that keeps an instance for each launch that failed: their IDs. They are not among the group's
+    /// instances, and [`Cloud::withdraw`] deletes only them, so the cloud picks no victim.
+    pub failed_places: Option<BTreeSet<String>>,
 }
 
 impl From<Group> for Survey {
@@ -130,6 +138,11 @@ pub trait Cloud: Send + Sync {
 
     /// Whether it has [`Self::withdraw`].
     const CAN_WITHDRAW: bool = false;
+
+    /// The ID of the node's instance, as in [`Instance::id`]. Override it where one attribute is not enough.
+    fn instance_of(node: Fingerprint<'_>) -> Option<Cow<'_, str>> {
+        node.attribute(Self::INSTANCE_ATTRIBUTE).map(Cow::Borrowed)
+    }
 
     fn group(&self, name: &str) -> impl Future<Output = Result<Group, CloudError>> + Send;
 
@@ -207,5 +220,17 @@ pub trait Cloud: Send + Sync {
         async { Ok(false) }
     }
 
-    fn terminate(&self, instance: &str, vacancy: Vacancy) -> impl Future<Output = Result<(), CloudError>> + Send;
+    /// A cloud implements this, or [`Self::terminate_in`] if it must be told the group.
+    fn terminate(&self, _instance: &str, _vacancy: Vacancy) -> impl Future<Output = Result<(), CloudError>> + Send {
+        async { Err(CloudError::Refused("this cloud cannot terminate an instance".into())) }
+    }
+
+    fn terminate_in(
+        &self,
+        _name: &str,
+        instance: &str,
+        vacancy: Vacancy,
+    ) -> impl Future<Output = Result<(), CloudError>> + Send {
+        self.terminate(instance, vacancy)
+    }
 }

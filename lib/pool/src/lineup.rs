@@ -1,6 +1,9 @@
 //! The groups that one policy scales, and how it chooses among them.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use tidewright_sdk::{Config, Error, GroupKeys, Key, KeyType, Result};
 
@@ -66,6 +69,22 @@ impl Lineup {
 
     pub fn settings_of(&self, group: &str) -> Settings {
         Settings { group: group.into(), ..self.settings.clone() }
+    }
+}
+
+impl Naming {
+    pub fn spell_out(&mut self, full_name: impl Fn(&str) -> Result<String>) -> Result<()> {
+        match self {
+            Self::One(name) => *name = full_name(name)?,
+            Self::Names(names) => {
+                *names = names.iter().map(|name| full_name(name)).collect::<Result<_>>()?;
+                // Two spellings of one group would count its nodes twice.
+                let mut seen = BTreeSet::new();
+                names.retain(|name| seen.insert(name.clone()));
+            }
+            Self::Tags(_) => {}
+        }
+        Ok(())
     }
 }
 

@@ -13,6 +13,7 @@ use tidewright_nomad::{Alloc, ClientStatus, Node, NodeStatus};
 
 use crate::{
     Group, Lifecycle,
+    identity::Identity,
     mark::{Claim, Mark, claim},
     member::{Member, Standing},
     memory::GroupMemory,
@@ -49,13 +50,13 @@ impl Retirement {
         allocs: impl Iterator<Item = &'a Alloc>,
         group: &Group,
         members: &[Member],
-        attribute: &str,
+        identity: Identity,
     ) -> Option<Self> {
         let Claim::Ours(mark) = claim(node, &group.id) else { return None };
         let member = members.iter().find(|member| member.instance.id == mark.instance);
         // A client's state can move to another machine, and a machine can get new state.
         let superseded = member.and_then(|member| member.node.as_ref()).is_some_and(|current| current.id != node.id);
-        if superseded || node.attributes.get(attribute) != Some(&mark.instance) {
+        if superseded || identity.instance_of(node).as_deref() != Some(&mark.instance) {
             return None;
         }
         // A drain ends at its deadline while allocations are still running, so they are what counts.

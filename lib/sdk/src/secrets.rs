@@ -33,6 +33,12 @@ impl Secrets {
         secrets
     }
 
+    pub fn one(secret: &str) -> Self {
+        let mut secrets = Self::default();
+        secrets.add(secret);
+        secrets
+    }
+
     pub fn sounds_secret(text: &str) -> bool {
         let text = text.to_lowercase();
         SECRET_WORDS.iter().any(|word| text.contains(word))
@@ -50,7 +56,8 @@ impl Secrets {
                     self.add_basic(value);
                 }
             }
-            if let Some(user) = key.strip_suffix("password").and_then(|stem| keys.get(&format!("{stem}user"))) {
+            let user_for = |stem| keys.get(&format!("{stem}user")).or(keys.get(&format!("{stem}username")));
+            if let Some(user) = key.strip_suffix("password").and_then(user_for) {
                 self.add_basic(&format!("{user}:{value}"));
             } else if key.ends_with("password") {
                 self.add_basic(&format!(":{value}"));

@@ -15,7 +15,7 @@ use tidewright_sdk::Result;
 use crate::{
     errors::explain,
     replies::{self, Launch},
-    signed::{Service, region_of},
+    signed::Service,
 };
 
 const OF_AN_ALIAS: Duration = Duration::from_secs(10);
@@ -79,7 +79,7 @@ fn lacking(action: &str, what: &str) -> CloudError {
 impl Catalog {
     pub fn new(config: &SdkConfig, scaling: Client) -> Result<Self> {
         Ok(Self {
-            region: region_of(config).into(),
+            region: tidewright_aws::region_of(config).into(),
             ec2: Service::ec2(config)?,
             pricing: Service::pricing(config)?,
             scaling,

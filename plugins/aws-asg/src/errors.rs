@@ -15,31 +15,20 @@ pub fn explain<E: ProvideErrorMetadata + std::error::Error + 'static>(
 
 /// `service` is as in IAM's actions.
 pub fn by_code(service: &str, action: &str, code: &str, message: &str) -> CloudError {
-    let text = format!("AWS {action}: {code}: {message}");
+    let text = tidewright_aws::wording(service, action, code, message);
     match code {
-        "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" | "NotAuthorized" => {
-            // A call can need the actions of other services, such as to use a launch template.
-            let denied = named_action(message).map_or_else(|| format!("{service}:{action}"), String::from);
-            CloudError::Refused(format!("AWS denied {action}; allow the IAM action {denied} ({message})"))
-        }
+        _ if tidewright_aws::is_a_denial(code) => CloudError::Refused(text),
         // The instance is gone or going, perhaps by an earlier call of ours. A fresh read tells.
         "ValidationError" if message.contains("No managed instance found") => CloudError::Unsure(text),
         "ValidationError" | "InvalidParameterValue" => CloudError::Refused(text),
-        // A signature error quotes the request, with its session token.
         "SignatureDoesNotMatch" | "IncompleteSignature" | "InvalidClientTokenId" | "ExpiredToken" => {
-            CloudError::Busy(format!("AWS {action}: {code}; check the credentials"))
+            CloudError::Busy(text)
         }
         "Throttling" | "RequestLimitExceeded" | "ScalingActivityInProgress" | "ResourceContention" => {
             CloudError::Busy(text)
         }
         _ => CloudError::Unsure(text),
     }
-}
-
-fn named_action(message: &str) -> Option<&str> {
-    let (_, rest) = message.split_once("not authorized to perform")?;
-    let word = rest.trim_start_matches(':').split_whitespace().next()?;
-    Some(word.trim_end_matches(['.', ','])).filter(|action| action.contains(':'))
 }
 
 #[test]

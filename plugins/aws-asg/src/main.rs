@@ -2,7 +2,6 @@
 
 mod blueprint;
 mod catalog;
-mod connect;
 mod errors;
 mod group;
 mod queue;
@@ -24,7 +23,7 @@ use tidewright_pool::{
     Activities, Blueprint, Cloud, CloudError, Group, HookAnswer, Message, Offer, PoolTarget, Provider, Records, Survey,
     Vacancy,
 };
-use tidewright_sdk::{Config, Description, Key, KeyType, Result};
+use tidewright_sdk::{Config, Description, Result};
 
 struct Aws {
     /// Retries with backoff and jitter.
@@ -43,12 +42,12 @@ impl Provider for Aws {
 
     fn describe() -> Description {
         Description::new("aws-asg", env!("CARGO_PKG_VERSION"))
-            .with_keys(connect::KEYS.map(|name| Key::plugin(name, KeyType::Text)))
+            .with_keys(tidewright_aws::keys())
             .with_keys(Queue::keys())
     }
 
     async fn connect(config: &Config) -> Result<Self> {
-        let shared = connect::load(config).await?;
+        let shared = tidewright_aws::load(config).await?;
         let client = config::Builder::from(&shared);
         let reads = Client::from_conf(client.clone().build());
         Ok(Self {

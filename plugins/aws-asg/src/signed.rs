@@ -1,35 +1,26 @@
 //! Signed calls to the AWS services of which only a few small replies are needed. EC2's SDK crate alone would take longer
 //! to build than the whole workspace.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use aws_config::SdkConfig;
-use aws_credential_types::{Credentials, provider::ProvideCredentials};
-use aws_sigv4::{
-    http_request::{SignableBody, SignableRequest, SigningSettings, sign},
-    sign::v4,
-};
 use aws_types::service_config::ServiceConfigKey;
 use serde_json::Value;
+use tidewright_aws::{Signer, region_of};
 use tidewright_http::{Http, Method, Options, web_url};
 use tidewright_pool::CloudError;
-use tidewright_sdk::{Error, Result, causes};
-use tokio::sync::Mutex;
+use tidewright_sdk::{Error, Result};
 
 use crate::errors;
 
 const PATIENCE: Duration = Duration::from_secs(15);
-/// Credentials are fetched again so long before they expire.
-const MARGIN: Duration = Duration::from_secs(300);
 
 pub struct Service {
     /// As in IAM's actions.
     name: &'static str,
-    region: String,
     url: String,
     http: Http,
-    config: SdkConfig,
-    credentials: Mutex<Option<Credentials>>,
+    signer: Signer,
 }
 
 struct Reply {
@@ -61,11 +52,9 @@ impl Service {
         let url = web_url(&url).ok_or_else(|| Error::failed(format!("the endpoint for {name} is not an HTTP URL")))?;
         Ok(Self {
             name,
-            region: region.into(),
             url: url.to_string(),
             http: Http::new(url, Options::default())?,
-            config: config.clone(),
-            credentials: Mutex::default(),
+            signer: Signer::new(config, name, region),
         })
     }
 
@@ -113,14 +102,10 @@ impl Service {
 
     async fn post(&self, action: &str, headers: &[(&str, &str)], body: String) -> Result<Reply, CloudError> {
         let call = async {
-            let identity = self.credentials().await?.into();
-            let signer = v4::SigningParams::builder().identity(&identity).region(&self.region).name(self.name);
-            let signer = signer.time(SystemTime::now()).settings(SigningSettings::default()).build()?.into();
-            let signable =
-                SignableRequest::new("POST", &self.url, headers.iter().copied(), SignableBody::Bytes(body.as_bytes()))?;
-            let (signature, _) = sign(signable, &signer)?.into_parts();
+            let signature = self.signer.sign("POST", &self.url, headers, body.as_bytes()).await?;
+            let signature = signature.iter().map(|(name, value)| (name.as_str(), value.as_str()));
             let mut request = self.http.request(Method::POST, &[]).timeout(PATIENCE);
-            for (name, value) in headers.iter().copied().chain(signature.headers()) {
+            for (name, value) in headers.iter().copied().chain(signature) {
                 request = request.header(name, value);
             }
             let reply = self.http.send(request.body(body)).await.map_err(Error::failed)?;
@@ -132,19 +117,4 @@ impl Service {
         };
         call.await.map_err(|error: Error| CloudError::Unsure(format!("AWS {action}: {error}")))
     }
-
-    async fn credentials(&self) -> Result<Credentials> {
-        let mut known = self.credentials.lock().await;
-        let lasts = |known: &&Credentials| known.expiry().is_none_or(|expiry| SystemTime::now() + MARGIN < expiry);
-        if let Some(credentials) = known.as_ref().filter(lasts) {
-            return Ok(credentials.clone());
-        }
-        let provider = self.config.credentials_provider().ok_or_else(|| Error::failed("there are no credentials"))?;
-        let fetched = tokio::time::timeout(PATIENCE, provider.provide_credentials()).await?;
-        Ok(known.insert(fetched.map_err(|error| Error::failed(causes(&error)))?).clone())
-    }
-}
-
-pub fn region_of(config: &SdkConfig) -> &str {
-    config.region().map_or("us-east-1", |region| region.as_ref())
 }

@@ -12,8 +12,6 @@ use tidewright_sdk::{
 };
 use tidewright_target_value::propose;
 
-/// Whether the metric is the whole demand, and not each node's share.
-const METRICS: [(&str, bool); 2] = [("utilisation", false), ("total", true)];
 const LEAD_TIME: Duration = Duration::from_secs(15 * 60);
 
 struct Forecast;
@@ -39,7 +37,7 @@ fn demand(input: &Input, is_total: bool) -> Series {
 
 impl Strategy for Forecast {
     fn run(&self, input: &Input) -> Result<Proposal> {
-        let is_total = input.config.choice("metric", &METRICS)?;
+        let is_total = tidewright_target_value::is_total(&input.config)?;
         let lead = input.config.duration("lead_time")?.unwrap_or(LEAD_TIME);
         if lead.as_secs() == 0 || lead.as_secs() > 12 * 3600 {
             return Err(Error::failed("`lead_time` must be from 1s to 12h"));
@@ -75,10 +73,7 @@ impl Strategy for Forecast {
 
 impl Plugin for Forecast {
     fn describe() -> Description {
-        let own = [
-            Key::policy("lead_time", KeyType::Duration).default(&duration::format(LEAD_TIME)),
-            Key::policy("metric", KeyType::Text).one_of(&METRICS),
-        ];
+        let own = [Key::policy("lead_time", KeyType::Duration).default(&duration::format(LEAD_TIME))];
         let description = Description::new("forecast", env!("CARGO_PKG_VERSION"))
             .with_keys(tidewright_target_value::keys())
             .with_keys(own);
@@ -89,10 +84,11 @@ impl Plugin for Forecast {
         Some(Traits { reviews_checks: true, ..Traits::default() })
     }
 
-    fn review(_: &Config, feed: Feed) -> Vec<Advice> {
+    fn review(keys: &Config, feed: Feed) -> Vec<Advice> {
         let message = "a forecast learns from the query window, and needs over two days; set query_window = \"360h\"";
         let is_too_short = feed.window <= Duration::from_secs(48 * 3600);
-        is_too_short.then(|| Advice { key: "query_window".into(), message: message.into() }).into_iter().collect()
+        let on_the_window = is_too_short.then(|| Advice { key: "query_window".into(), message: message.into() });
+        on_the_window.into_iter().chain(tidewright_target_value::review(keys, feed)).collect()
     }
 
     async fn configure(_: Config, _: Option<&Self>) -> Result<Self> {

@@ -1,5 +1,6 @@
 //! The `prometheus` APM: sends PromQL unchanged, over a few connections.
 
+mod access;
 mod reply;
 
 use std::{
@@ -7,11 +8,12 @@ use std::{
     time::Duration,
 };
 
+use access::{Proof, Proven};
 use jiff::Timestamp;
 use reply::Reply;
-use tidewright_http::{Credentials, Http, Method, Options, StatusCode, Tls, describe, web_url};
+use tidewright_http::{Http, Method, Options, StatusCode, body_of, web_url};
 use tidewright_sdk::{
-    Apm, Config, Description, Error, Key, KeyType, Plugin, Result, Traits,
+    Apm, Config, Description, Error, Key, KeyType, Plugin, Result, Secrets, Traits,
     apm::{self, Range, Series},
     duration,
 };
@@ -21,7 +23,6 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECTIONS: usize = 8;
 /// Prometheus refuses a range of more than 11,000 points.
 const MOST_POINTS: u64 = 10_800;
-const REPLY_LIMIT: usize = 32 << 20;
 /// Unless they are told this, Thanos and VictoriaMetrics answer from the stores that happen to be up.
 const WHOLE_ANSWERS: [(&str, &str); 2] = [("partial_response", "false"), ("deny_partial_response", "1")];
 
@@ -29,6 +30,7 @@ type Parameters = Vec<(&'static str, String)>;
 
 struct Prometheus {
     http: Http,
+    proof: Proof,
     slots: Semaphore,
     /// The server takes no parameters but Prometheus's own, so [`WHOLE_ANSWERS`] is left out.
     is_strict: AtomicBool,
@@ -36,14 +38,9 @@ struct Prometheus {
 
 impl Plugin for Prometheus {
     fn describe() -> Description {
-        let texts = ["basic_auth_user", "basic_auth_password", "header_*", "ca_cert"]
-            .map(|name| Key::plugin(name, KeyType::Text));
         let description = Description::new("prometheus", env!("CARGO_PKG_VERSION"))
-            .with_keys([
-                Key::plugin("address", KeyType::Text).required(),
-                Key::plugin("skip_verify", KeyType::Bool).default("false"),
-            ])
-            .with_keys(texts);
+            .with_keys([Key::plugin("address", KeyType::Text).required()])
+            .with_keys(access::keys());
         Description { ranges_compose: true, ..description }
     }
 
@@ -54,31 +51,12 @@ impl Plugin for Prometheus {
     async fn configure(config: Config, _: Option<&Self>) -> Result<Self> {
         let url = web_url(config.required("address")?)
             .ok_or_else(|| Error::failed("`address` is not a URL; write one such as http://prometheus:9090"))?;
-        let tls = Tls {
-            roots: config.text("ca_cert").map(Into::into),
-            skip_verify: config.flag("skip_verify")?.unwrap_or(false),
-            ..Tls::default()
-        };
+        let credentials = access::credentials(&config)?;
         // Most replies are tiny, and compressing one costs Prometheus more than the query does.
-        let options = Options { tls, credentials: credentials(&config)?, gzip: false, ..Options::default() };
-        Ok(Self { http: Http::new(url, options)?, slots: Semaphore::new(CONNECTIONS), is_strict: false.into() })
+        let options = Options { tls: access::tls(&config)?, credentials, gzip: false, ..Options::default() };
+        let proof = Proof::new(&config).await?;
+        Ok(Self { http: Http::new(url, options)?, proof, slots: Semaphore::new(CONNECTIONS), is_strict: false.into() })
     }
-}
-
-/// A `header_Authorization` wins over the basic ones.
-fn credentials(config: &Config) -> Result<Credentials> {
-    let mut credentials = match (config.text("basic_auth_user"), config.text("basic_auth_password")) {
-        (None, None) => Credentials::default(),
-        (user, password) => Credentials::basic(user.unwrap_or_default(), password.unwrap_or_default()),
-    };
-    for (name, value) in config.0.iter().filter_map(|(key, value)| Some((key.strip_prefix("header_")?, value))) {
-        credentials = credentials.with_header(name, value).ok_or_else(|| {
-            Error::failed(format!(
-                "`header_{name}` is not a valid HTTP header; remove spaces from its name and line breaks from its value"
-            ))
-        })?;
-    }
-    Ok(credentials)
 }
 
 /// The API path and the parameters of a query.
@@ -101,15 +79,14 @@ impl Prometheus {
     async fn send(&self, method: Method, path: &str, parameters: &Parameters) -> Result<Reply> {
         let request = self.http.request(method.clone(), &["api", "v1", path]);
         let request = if method == Method::POST { request.form(parameters) } else { request.query(parameters) };
-        let mut reply = self.http.send(request).await.map_err(Error::Failed)?;
-        let mut body = Vec::new();
-        while let Some(chunk) = reply.chunk().await.map_err(|error| Error::Failed(describe(error)))? {
-            body.extend_from_slice(&chunk);
-            if body.len() > REPLY_LIMIT {
-                return Err(Error::failed("the reply is over 32 MiB; aggregate the query to one series"));
-            }
+        let Proven { request, secret } = self.proof.add_to(request).await?;
+        let reply = self.http.send(request).await.map_err(Error::Failed)?;
+        let status = reply.status();
+        let mut body = body_of(reply).await.map_err(Error::Failed)?;
+        if let Some(secret) = secret.filter(|_| !status.is_success()) {
+            body = Secrets::one(&secret).hide(&String::from_utf8_lossy(&body)).into();
         }
-        Ok(Reply { status: reply.status(), body })
+        Ok(Reply { status, body })
     }
 
     async fn post_or_get(&self, path: &str, parameters: &Parameters) -> Result<Reply> {

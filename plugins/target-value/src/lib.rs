@@ -1,46 +1,89 @@
 //! The count at which a metric would equal its target, if load spread evenly.
 
 use tidewright_sdk::{
-    Config, Error, Key, KeyType, Result,
+    Advice, Config, Error, Feed, Key, KeyType, Result,
     number::{metric, round_up, unrounded},
     strategy::{Input, Proposal},
 };
 
 const TOLERANCE: f64 = 0.01;
+const METRICS: [(&str, bool); 2] = [("utilisation", false), ("total", true)];
 
-/// The keys that [`propose`] reads.
+/// The keys that the functions here read.
 pub fn keys() -> impl Iterator<Item = Key> {
     let own = [
         Key::policy("target", KeyType::Float).required(),
         Key::policy("threshold", KeyType::Float).default(&TOLERANCE.to_string()),
+        Key::policy("metric", KeyType::Text).one_of(&METRICS),
     ];
     own.into_iter().chain(Input::step_keys())
 }
 
-/// The answer for a metric of `value` at the input's count.
+/// Whether the metric is the whole demand, and not each one's share of it.
+pub fn is_total(keys: &Config) -> Result<bool> {
+    keys.choice("metric", &METRICS)
+}
+
+/// The answer if each of the input's count carries `value`.
 pub fn propose(input: &Input, value: f64) -> Result<Proposal> {
-    let target = input.config.float("target")?.ok_or_else(|| Config::missing("target"))?;
+    let carriers = input.count.max(1);
+    let Ratio { factor, working } = Ratio::to_the_target(input, value)?;
+    settle(input, value, factor, f64::from(carriers) * factor, format!("{carriers} x {working}"))
+}
+
+/// The answer for a demand of `total`, of which each should carry the target.
+pub fn propose_for_total(input: &Input, total: f64) -> Result<Proposal> {
+    let carriers = f64::from(input.count.max(1));
+    let Ratio { factor, working } = Ratio::to_the_target(input, total)?;
+    settle(input, total / carriers, factor / carriers, factor, working)
+}
+
+struct Ratio {
+    factor: f64,
+    working: String,
+}
+
+fn target(input: &Input) -> Result<f64> {
+    input.config.float("target")?.ok_or_else(|| Config::missing("target"))
+}
+
+impl Ratio {
+    fn to_the_target(input: &Input, value: f64) -> Result<Self> {
+        let target = target(input)?;
+        let factor = if target == 0.0 { value } else { value / target };
+        let working = if target == 0.0 { metric(value) } else { format!("{} / {target}", metric(value)) };
+        if factor < 0.0 || !target.is_finite() {
+            return Err(Error::failed(format!(
+                "{working} is no share of a count; the metric and `target` must be finite and of one sign"
+            )));
+        }
+        Ok(Self { factor, working })
+    }
+}
+
+/// Each now carries `share`, which is `factor` times the target. `exact` is the count that `working` comes to.
+fn settle(input: &Input, share: f64, factor: f64, exact: f64, working: String) -> Result<Proposal> {
     let tolerance = input.config.float("threshold")?.unwrap_or(TOLERANCE);
-    let count = input.count;
-    let shown = metric(value);
-    let (factor, ratio) =
-        if target == 0.0 { (value, shown.clone()) } else { (value / target, format!("{shown} / {target}")) };
-    if factor < 0.0 || !target.is_finite() {
-        return Err(Error::failed(format!(
-            "{ratio} is no share of a count; the metric and `target` must be finite and of one sign"
-        )));
-    }
-    if count > 0 && (factor - 1.0).abs() <= tolerance + 1e-12 {
+    if input.count > 0 && (factor - 1.0).abs() <= tolerance + 1e-12 {
+        let percent = unrounded(tolerance * 100.0);
+        let each = if is_total(&input.config)? { " each" } else { "" };
         return Ok(Proposal::hold(format!(
-            "{shown} is within the {}% tolerance of {target}",
-            unrounded(tolerance * 100.0)
+            "{}{each} is within the {percent}% tolerance of {}",
+            metric(share),
+            target(input)?
         )));
     }
-    let exact = f64::from(count.max(1)) * factor;
     let rounding = if f64::from(round_up(exact)) - exact > 1e-9 { ", rounded up" } else { "" };
-    let mut why = format!("{} x {ratio} = {}{rounding}", count.max(1), unrounded(exact));
+    let mut why = format!("{working} = {}{rounding}", unrounded(exact));
     let wanted = input.limit_step(round_up(exact), &mut why)?;
-    Ok(Proposal::towards(wanted, count, why))
+    Ok(Proposal::towards(wanted, input.count, why))
+}
+
+/// A total does not fall as the count rises, so taken for a share it would raise the count without end.
+pub fn review(keys: &Config, feed: Feed) -> Option<Advice> {
+    let message = "this query looks like a total, which does not fall as the count rises, so the count would run to \
+        min or max; set metric = \"total\", or metric = \"utilisation\" if it is a share";
+    (feed.is_a_total && keys.text("metric").is_none()).then(|| Advice { key: String::new(), message: message.into() })
 }
 
 #[cfg(test)]
@@ -78,6 +121,15 @@ mod tests {
         for (target, extra, value, count, expected) in cases {
             assert_eq!(answer(target, extra, value, count), Some(expected), "{target} {extra:?} {value} {count}");
         }
+    }
+
+    #[test]
+    fn a_steady_total_gives_one_count_from_anywhere() {
+        let answer = |total, count| {
+            propose_for_total(&Input::of([("target", "10"), ("metric", "total")], &[], count), total).unwrap().answer
+        };
+        assert_eq!([0, 1, 2, 8].map(|count| answer(20.0, count)), [Up(2), Up(2), Hold, Down(2)]);
+        assert_eq!([answer(20.1, 2), answer(21.0, 2), answer(1.0, 0), answer(0.0, 2)], [Hold, Up(3), Up(1), Down(0)]);
     }
 
     #[test]

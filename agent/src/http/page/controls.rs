@@ -5,6 +5,8 @@ use maud::{Markup, html};
 /// `policy` is an ID, or empty for every policy.
 pub fn controls(policy: &str, is_paused: bool) -> Markup {
     let whom = if policy.is_empty() { " all" } else { "" };
+    let of_pausing = is_paused.then_some("This replaces any pause of the same policy and direction. Go on?");
+    let of_resuming = policy.is_empty().then_some("This ends every pause, also those of single policies. Go on?");
     html! { form #hold {
         input type="hidden" name="policy" value=(policy);
         select #direction name="direction" aria-label="What to pause" {
@@ -18,8 +20,8 @@ pub fn controls(policy: &str, is_paused: bool) -> Markup {
             option value="1d" { "for a day" }
             option value="" { "until resumed" }
         }
-        button #pause value="pause" { "Pause" (whom) }
-        @if is_paused { button #resume value="resume" { "Resume" (whom) } }
+        button #pause value="pause" data-confirm=[of_pausing] { "Pause" (whom) }
+        @if is_paused { button #resume value="resume" data-confirm=[of_resuming] { "Resume" (whom) } }
         output #said {}
     } }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::{
     extract::{Query, State, rejection::QueryRejection},
-    http::StatusCode,
+    http::{StatusCode, Uri},
     response::Response,
 };
 use jiff::Timestamp;
@@ -45,14 +45,17 @@ struct Subject {
     name: String,
 }
 
-async fn subject(agent: &Agent, wanted: &str) -> Result<Subject, Refusal> {
+async fn subject(agent: &Agent, wanted: &str) -> Subject {
     match api::find(agent, wanted).await {
-        Ok(state) => Ok(Subject { id: state.spec.policy.id.clone(), name: state.spec.policy.name.clone() }),
-        Err(refused) if refused.status == StatusCode::NOT_FOUND => {
-            Ok(Subject { id: wanted.into(), name: wanted.into() })
-        }
-        Err(refused) => Err(refused),
+        Ok(state) => Subject { id: state.spec.policy.id.clone(), name: state.spec.policy.name.clone() },
+        Err(_) => Subject { id: wanted.into(), name: wanted.into() },
     }
+}
+
+/// Whether this is the address of a decision that this agent made. A standby then shows it, since no other can.
+pub async fn is_of_an_own_decision(agent: &Agent, uri: &Uri) -> bool {
+    let Ok(Query(Address { id, at: Some(at) })) = Query::try_from_uri(uri) else { return false };
+    uri.path() == "/decision" && agent.services.history.at(&id, at).await.is_some_and(|run| at <= run.decision.at)
 }
 
 fn at(page: &str, policy: &str, time: Timestamp) -> String {
@@ -69,10 +72,7 @@ pub async fn recent(history: &History, policy: &str) -> Markup {
 
 pub async fn decisions(State(agent): Shared, address: Result<Query<Address>, QueryRejection>) -> Response {
     let Ok(Query(address)) = address else { return bad_address(FIX) };
-    let Subject { id, name } = match subject(&agent, &address.id).await {
-        Ok(subject) => subject,
-        Err(refused) => return refusal(refused),
-    };
+    let Subject { id, name } = subject(&agent, &address.id).await;
     let content = html! {
         div #heading .heading {
             h1 { "Decisions of " a href=(link("policy", &[("id", &id)])) { (name) } }
@@ -114,10 +114,7 @@ fn row(policy: &str, run: &Run, remarks: Vec<String>) -> Markup {
 
 pub async fn decision(State(agent): Shared, address: Result<Query<Address>, QueryRejection>) -> Response {
     let Ok(Query(address)) = address else { return bad_address(FIX) };
-    let Subject { id, name } = match subject(&agent, &address.id).await {
-        Ok(subject) => subject,
-        Err(refused) => return refusal(refused),
-    };
+    let Subject { id, name } = subject(&agent, &address.id).await;
     let Some(run) = agent.services.history.at(&id, address.at.unwrap_or(Timestamp::MAX)).await else {
         let why = "this agent's history does not reach back to that time; each agent keeps the decisions that it made";
         return refusal(Refusal::new(StatusCode::NOT_FOUND, why));
@@ -129,10 +126,16 @@ pub async fn decision(State(agent): Shared, address: Result<Query<Address>, Quer
             (badge_of(decision))
             nav { a href=(at("decisions", &id, decision.at)) { "Earlier decisions" } }
         }
+        @if let Some(asked) = address.at.filter(|asked| *asked > decision.at) {
+            p #missing .notice.problem {
+                "This agent has no decision from " (clock(asked)) " UTC; another may have led then. Below is its last before that."
+            }
+        }
         p #when .notice {
             "A past decision, of " (clock(decision.at)) " UTC."
             @if run.evaluations > 1 {
-                " It had been the same since " (clock(run.since)) ", for " (counted(run.evaluations, "evaluation", "evaluations")) "."
+                " It had been the same since " (clock(run.since)) ", for " (counted(run.evaluations, "evaluation", "evaluations"))
+                ". The reasons and values are those of the last."
             }
         }
         p #summary .quiet { (text::capacity(decision)) " · min " (decision.min) ", max " (decision.max) }

@@ -10,7 +10,7 @@ mod overview;
 mod policy;
 mod pool;
 
-pub use decisions::{decision, decisions};
+pub use decisions::{decision, decisions, is_of_an_own_decision};
 pub use frame::refusal;
 pub use overview::overview;
 pub use policy::policy;

@@ -11,6 +11,7 @@ use crate::{
     Cloud, Nomad, Settings, Survey,
     census::Census,
     cloud_view::CloudReader,
+    identity::Identity,
     plan::{FreshNode, Snapshot},
     roster::Remembered,
 };
@@ -39,7 +40,7 @@ impl<'a, C: Cloud, N: Nomad> GroupEngine<'a, C, N> {
     /// Joins the group with the watched nodes.
     pub(super) async fn census_of(&self, survey: &Survey) -> Result<Census> {
         let take = |cluster: &_| {
-            Census::take(survey, cluster, C::INSTANCE_ATTRIBUTE, &self.settings, &mut self.memory.lock(), self.now())
+            Census::take(survey, cluster, Identity::on::<C>(), &self.settings, &mut self.memory.lock(), self.now())
         };
         Ok(self.outside.nomad.read(take).await?)
     }

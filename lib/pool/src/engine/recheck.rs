@@ -85,7 +85,7 @@ impl<C: Cloud, N: Nomad> GroupEngine<'_, C, N> {
         };
         let Some(fresh) = self.fresh_node(node).await? else { return Ok(None) };
         let allocs = fresh.work.allocs.iter();
-        let retirement = Retirement::of(&fresh.node, allocs, &census.group, &census.members, census.attribute);
+        let retirement = Retirement::of(&fresh.node, allocs, &census.group, &census.members, census.identity);
         let Some(retirement) = retirement else { return Ok(None) };
         if retirement.stage == Stage::Empty {
             self.note_disk_copies(&fresh);

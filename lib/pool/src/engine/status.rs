@@ -86,7 +86,7 @@ impl<'a, C: Cloud, N: Nomad> Engine<'a, C, N> {
         for group in &muster.groups {
             let mut memory = group.engine.memory.lock();
             let has_left = |node: &Arc<Node>| {
-                node.attributes.get(group.census.attribute).is_some_and(|id| memory.was_member.get(id) == Some(&true))
+                group.census.identity.instance_of(node).is_some_and(|id| memory.was_member.get(&*id) == Some(&true))
             };
             if group.census.stalled > 0
                 || !group.census.waiting.is_empty()

@@ -102,7 +102,7 @@ impl<C: Cloud, N: Nomad> GroupEngine<'_, C, N> {
 
     /// Returns whether the cloud took the call. Any other answer is remembered, for the next plan.
     async fn terminate(&self, instance: &str, vacancy: Vacancy) -> bool {
-        let answer = self.outside.cloud.terminate(instance, vacancy).await;
+        let answer = self.outside.cloud.terminate_in(&self.settings.group, instance, vacancy).await;
         self.cloud().note_write(&self.settings.group);
         let now = self.now();
         let interval = self.settings.retry_interval;

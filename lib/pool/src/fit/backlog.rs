@@ -24,7 +24,7 @@ pub struct Tally {
 
 pub fn tally(planner: &Planner, pool: &Pool, cluster: &Cluster) -> Tally {
     let Some(sourcing) = &planner.sourcing else { return Tally::default() };
-    let is_anothers = |node: &&Node| node.is_serving() && !(pool.has(node) && planner.counts(node));
+    let is_anothers = |node: &&Node| node.is_serving() && !pool.has(node);
     let others = LazyCell::new(|| Shape::all_of(cluster.nodes().map(AsRef::as_ref).filter(is_anothers), cluster));
     let mut backlog = Backlog::default();
     let mut blocked = Remarks::default();
@@ -36,7 +36,7 @@ pub fn tally(planner: &Planner, pool: &Pool, cluster: &Cluster) -> Tally {
                 backlog.blocked += count;
                 blocked.add(id, *count, String::new());
             }
-            // It waits for more nodes of another kind.
+            // It waits for another pool to grow.
             Outlook::Hopeless(_) if others.iter().any(|shape| need.fits(&shape.room()).is_ok()) => {}
             Outlook::Hopeless(why) => {
                 backlog.unplaceable += count;

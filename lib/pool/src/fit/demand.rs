@@ -10,7 +10,7 @@ use super::{
     blocked::blocked_groups,
     need::Need,
     pack::{Waiting, pack},
-    prospect::{Outlook, outlook},
+    prospect::{Outlook, may_run_in, outlook},
     remarks::Remarks,
     room::{Room, size},
     shape::Shape,
@@ -30,6 +30,8 @@ pub struct Demand {
     pub stranded: u32,
     /// The blocked groups that no new node could run.
     pub hopeless: u32,
+    /// Whether the pool's own keys would let any of those in.
+    pub is_some_hopeless_work_ours: bool,
     /// For each new node, the index of its source. The nodes that are hardest to do without come first.
     pub orders: Vec<usize>,
     /// The cheapest mix has more nodes than were allowed, so this one has larger ones.
@@ -81,6 +83,7 @@ impl Planner {
         let mut remarks = Remarks::default();
         // The sources whose node is awaited.
         let mut on_trial = Vec::new();
+        let mut awaiting_a_trial = 0;
         for (id, count) in &blocked {
             let Some(need) = Need::new(id, cluster) else { continue };
             let mut trials = Trials::resume(before.remove(id), progress_of(id, cluster));
@@ -95,6 +98,7 @@ impl Planner {
                 Outlook::Sure(runs_on) => sure.push(Waiting { need, count: *count, runs_on }),
                 Outlook::Hopeless(why) => {
                     demand.hopeless += 1;
+                    demand.is_some_hopeless_work_ours |= may_run_in(pool, &need).is_ok();
                     remarks.add_hopeless(id, *count, &why);
                 }
                 Outlook::Trial { source: index, why } => {
@@ -105,6 +109,7 @@ impl Planner {
                         demand.stranded += count;
                     } else {
                         on_trial.extend(trial.awaits_its_node().then_some(index));
+                        awaiting_a_trial += count;
                         demand.blocked += 1;
                         let mhz_per_core = first_shape.map_or(0, |shape| shape.node.mhz_per_core);
                         demand.blocked_size = demand.blocked_size + size(need.group, mhz_per_core);
@@ -119,6 +124,7 @@ impl Planner {
 
         let rooms = roomy(&sure, pool, cluster);
         let packing = pack(sure, rooms, &sourcing, most_new);
+        let sure_need = (packing.placed > 0).then(|| need_sentence(packing.placed, packing.nodes.len()));
         let mut nodes = packing.nodes;
         // All trials share one node, in one group at a time.
         let trial = on_trial.into_iter().min_by_key(|index| (sources[*index].coming == 0, *index));
@@ -129,7 +135,7 @@ impl Planner {
         demand.is_cut_to_fit = packing.is_cut_to_fit;
         demand.order(&nodes, sources);
         demand.choice = sourcing.explain(&demand.orders, packing.runner_up.as_ref());
-        demand.notes = [demand.summary(nodes.len()), remarks.sentences()].concat();
+        demand.notes = [demand.summary(sure_need, awaiting_a_trial), remarks.sentences()].concat();
         demand
     }
 
@@ -185,18 +191,21 @@ impl Demand {
             serving + if self.orders.is_empty() { nodes.len() as u32 } else { starting + self.orders.len() as u32 };
     }
 
-    fn summary(&self, nodes: usize) -> Vec<String> {
-        let need = format!(
-            "{} {}",
-            counted(self.blocked, "blocked allocation needs", "blocked allocations need"),
-            counted(nodes, "new node", "new nodes")
-        );
-        let wait = counted(self.stranded, "blocked allocation waits", "blocked allocations wait");
-        let stranded = format!("{wait} for a group that is backed off or full");
-        let sentences =
-            [(self.blocked > 0).then_some(need), self.choice.clone(), (self.stranded > 0).then_some(stranded)];
-        sentences.into_iter().flatten().collect()
+    fn summary(&self, sure_need: Option<String>, awaiting_a_trial: u32) -> Vec<String> {
+        let waiting = |count: u32, what: &str| {
+            let subject = counted(count, "blocked allocation waits", "blocked allocations wait");
+            (count > 0).then(|| format!("{subject} for {what}"))
+        };
+        let causes: Vec<String> = sure_need.into_iter().chain(waiting(awaiting_a_trial, "a node on trial")).collect();
+        let cause = (!causes.is_empty()).then(|| causes.join(", and "));
+        let stranded = waiting(self.stranded, "a group that is backed off or full");
+        [cause, self.choice.clone(), stranded].into_iter().flatten().collect()
     }
+}
+
+fn need_sentence(allocations: u32, nodes: usize) -> String {
+    let subject = counted(allocations, "blocked allocation needs", "blocked allocations need");
+    format!("{subject} {}", counted(nodes, "new node", "new nodes"))
 }
 
 /// The serving nodes that might hold some of the work.

@@ -30,7 +30,8 @@ pub fn required_nodes(
     own_alloc: Option<&str>,
     now: Timestamp,
 ) -> Required {
-    let Demand { serving, blocked, stranded, hopeless, count, mut notes, .. } = planner.demand(pool, cluster, now);
+    let Demand { serving, blocked, stranded, is_some_hopeless_work_ours, count, mut notes, .. } =
+        planner.demand(pool, cluster, now);
     let foreign =
         pool.nodes(cluster).filter(|node| node.is_serving() && planner.reach.foreign.contains(&node.id)).count();
     if foreign > 0 {
@@ -50,8 +51,8 @@ pub fn required_nodes(
         (0, _) => "no node could be emptied".into(),
         (spare, _) => format!("{spare} of {} could be emptied", counted(serving, "serving node", "serving nodes")),
     };
-    let work = match (stranded, hopeless) {
-        (0, 0) => "nothing is blocked".into(),
+    let work = match (stranded, is_some_hopeless_work_ours) {
+        (0, false) => "nothing is blocked".into(),
         (0, _) => "no new node would help the blocked work".into(),
         _ => notes.remove(0),
     };

@@ -85,8 +85,8 @@ pub fn agenda(snapshot: Snapshot) -> Agenda {
     }
     if (settings.purge || census.group.reuses_instances) && census.outage().is_none() {
         for node in &census.shut_down {
-            let instance = node.attributes.get(census.attribute).unwrap_or_default();
-            if memory.was_member.get(instance) != Some(&false) {
+            let instance = census.identity.instance_of(node).unwrap_or_default();
+            if memory.was_member.get(&*instance) != Some(&false) {
                 chores.push(Chore::ShutDown { node: node.id.clone(), instance: instance.into() });
             }
         }
@@ -207,7 +207,7 @@ pub fn purge_shut_down(node: Arc<Node>, instance: String, was_member: bool) -> O
 pub fn replace_never_joined(snapshot: Snapshot, cluster: &Cluster) -> Option<Step> {
     let Snapshot { census, settings, memory, now } = snapshot;
     // A live node without an instance ID could be on any of them.
-    let is_anonymous = |node: &Node| node.status != NodeStatus::Down && node.attributes.get(census.attribute).is_none();
+    let is_anonymous = |node: &Node| node.status != NodeStatus::Down && census.identity.instance_of(node).is_none();
     let may_terminate = census.group.no_terminations.is_none() && census.group.unusable.is_none();
     if !may_terminate || census.too_many_unseen().is_some() || settings.pool.nodes(cluster).any(is_anonymous) {
         return None;

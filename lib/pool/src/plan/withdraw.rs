@@ -1,7 +1,8 @@
 //! Takes back an order that the cloud has failed to fill.
 //!
 //! That lowers desired capacity without naming an instance. A launch can land just before the write, and the cloud then
-//! picks a victim, so no instance that it could pick may have work.
+//! picks a victim, so no instance that it could pick may have work. A cloud that can name the failed places has
+//! no such risk.
 
 use tidewright_nomad::{Cluster, NodeStatus};
 
@@ -35,6 +36,9 @@ pub fn withdrawal(Snapshot { census, settings, memory, now }: Snapshot, cluster:
     if group.instances.iter().any(is_unsettled) {
         return Err(Stands::Unsettled);
     }
+    if let Some(instance) = census.failed_place_with_a_node.clone() {
+        return Err(Stands::WorkAtRisk { instance });
+    }
     let is_idle = |member: &Member| match &member.node {
         Some(node) => {
             !member.shared
@@ -48,7 +52,8 @@ pub fn withdrawal(Snapshot { census, settings, memory, now }: Snapshot, cluster:
         }
     };
     // Our hook has any victim drained first.
-    let is_exposed = |member: &&Member| member.is_live() && !member.instance.protected && !memory.hooks.is_on();
+    let is_safe = memory.hooks.is_on() || census.withdraws_by_name;
+    let is_exposed = |member: &&Member| member.is_live() && !member.instance.protected && !is_safe;
     match census.members.iter().filter(is_exposed).find(|member| !is_idle(member)) {
         Some(member) => Err(Stands::WorkAtRisk { instance: member.instance.id.clone() }),
         None => Ok(Step::Withdraw { group: settings.group.clone(), from: group.desired, to }),

@@ -28,7 +28,7 @@ const BATCH: Duration = Duration::from_millis(250);
 const BEAT: Duration = Duration::from_secs(5);
 const SLOW_BEAT: Duration = Duration::from_secs(30);
 /// A status waits no longer for the jobs of blocked work. The next one carries on.
-const LOADING: Duration = Duration::from_secs(1);
+const LOADING: Duration = Duration::from_millis(200);
 const SIGHT_LASTS: Duration = Duration::from_secs(180);
 
 pub struct PoolQueries {

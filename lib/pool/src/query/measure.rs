@@ -63,6 +63,10 @@ pub fn measure(
             }
             Ok((waiting.into(), demand.notes))
         }
+        PoolMetric::ServingNodes => {
+            let serving = usage(pool, cluster).serving;
+            Ok((serving.into(), vec![format!("the pool has {}", counted(serving, "serving node", "serving nodes"))]))
+        }
         PoolMetric::RequiredNodes => {
             planner.asked_what_fits = Some(now);
             let required = required_nodes(planner, pool, cluster, own_alloc, now);

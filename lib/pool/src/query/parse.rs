@@ -17,12 +17,13 @@ pub enum PoolMetric {
     Demanded(Resource),
     RequiredNodes,
     BlockedAllocations,
+    ServingNodes,
 }
 
 impl PoolMetric {
     /// Whether it takes blocked work into account.
     pub fn uses_the_model(self) -> bool {
-        !matches!(self, Self::Allocated(_))
+        !matches!(self, Self::Allocated(_) | Self::ServingNodes)
     }
 }
 
@@ -47,7 +48,8 @@ pub enum Query {
     Group(Fold, GroupMetric, GroupId),
 }
 
-const POOL_METRICS: [(&str, PoolMetric); 6] = [
+const POOL_METRICS: [(&str, PoolMetric); 7] = [
+    ("serving_nodes", PoolMetric::ServingNodes),
     ("percentage-allocated_cpu", PoolMetric::Allocated(Resource::Cpu)),
     ("percentage-allocated_memory", PoolMetric::Allocated(Resource::Memory)),
     ("percentage-demanded_cpu", PoolMetric::Demanded(Resource::Cpu)),

@@ -50,14 +50,14 @@ pub fn members(groups: &[Snapshot], cluster: &Cluster) -> Vec<target::Member> {
     let matched: HashSet<&str> = own.iter().map(|member| member.node.as_str()).collect();
     let names: Vec<&str> = groups.iter().map(|group| group.settings.group.as_str()).collect();
     let other = |node: &Node| {
-        let instance = node.attributes.get(census.attribute);
+        let instance = census.identity.instance_of(node);
         let stranger = || match instance {
             Some(_) => format!("its instance is not in {}", names.join(" or ")),
-            None => format!("it has no attribute {}", census.attribute),
+            None => format!("it has no attribute {}", census.identity.attribute),
         };
         target::Member {
             node: node.id.clone(),
-            instance: instance.unwrap_or_default().into(),
+            instance: instance.clone().unwrap_or_default().into(),
             state: Counted::LeftOut.to_string(),
             why: mismatch(node, settings).unwrap_or_else(stranger),
         }

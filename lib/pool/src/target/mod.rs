@@ -50,6 +50,11 @@ pub trait Provider: Cloud + Sized + 'static {
     /// The name, version and the cloud's own keys.
     fn describe() -> Description;
 
+    /// What [`Cloud`]'s calls are given for a group that a policy names. `keys` has the policy's over the plugin's.
+    fn full_name(name: &str, _keys: &Config) -> Result<String> {
+        Ok(name.into())
+    }
+
     fn connect(config: &Config) -> impl Future<Output = Result<Self>> + Send;
 }
 
@@ -118,6 +123,8 @@ impl<C: Provider> PoolTarget<C> {
     fn lineup(&self, policy: &Config) -> Result<Lineup> {
         let hook = C::HOOK_KEY.and_then(|key| policy.text(key).or(self.config.text(key)));
         let mut lineup = Lineup::new(&Self::group_keys(), &self.config, policy)?.with_hook(hook);
+        let keys = self.config.overlaid_by(policy);
+        lineup.naming.spell_out(|name| C::full_name(name, &keys))?;
         lineup.settings.has_notices = self.cloud.has_notices();
         Ok(lineup)
     }

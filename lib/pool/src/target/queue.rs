@@ -7,7 +7,7 @@ use tidewright_nomad::NodeStatus;
 use tidewright_sdk::{Result, duration::between};
 
 use super::{PoolTarget, Provider, background::Task, lock};
-use crate::{Message, Notice, Threat, permits::Mandate};
+use crate::{Message, Notice, Threat, identity::Identity, permits::Mandate};
 
 /// A message about a node that no policy has claimed is kept so long, for a policy that has yet to start.
 const UNCLAIMED: Duration = Duration::from_secs(600);
@@ -55,9 +55,9 @@ impl<C: Provider> PoolTarget<C> {
 
     async fn hand_out(&self, notices: &[Notice]) -> Result<Outcome> {
         let nodes = self.queries.view.read(|cluster| {
-            let is_named = |instance: &&str| notices.iter().any(|notice| notice.instance == *instance);
             let named = cluster.nodes().filter_map(|node| {
-                Some((node.attributes.get(C::INSTANCE_ATTRIBUTE).filter(is_named)?.to_owned(), node.clone()))
+                let instance = Identity::on::<C>().instance_of(node)?.into_owned();
+                notices.iter().any(|notice| notice.instance == instance).then(|| (instance, node.clone()))
             });
             named.filter(|(_, node)| node.status != NodeStatus::Down).collect::<Vec<_>>()
         });

@@ -7,9 +7,9 @@ use aws_config::{
     sts::AssumeRoleProvider, timeout::TimeoutConfig,
 };
 use aws_credential_types::{Credentials, provider::SharedCredentialsProvider};
-use tidewright_sdk::{Config, Error, Result};
+use tidewright_sdk::{Config, Error, Key, KeyType, Result};
 
-pub const KEYS: [&str; 6] = [
+const KEYS: [&str; 6] = [
     "aws_region",
     "aws_access_key_id",
     "aws_secret_access_key",
@@ -17,6 +17,14 @@ pub const KEYS: [&str; 6] = [
     "aws_credential_provider",
     "aws_assume_role_arn",
 ];
+
+pub fn keys() -> [Key; 6] {
+    KEYS.map(|name| Key::plugin(name, KeyType::Text))
+}
+
+pub fn region_of(config: &SdkConfig) -> &str {
+    config.region().map_or("us-east-1", |region| region.as_ref())
+}
 
 pub async fn load(config: &Config) -> Result<SdkConfig> {
     let region = RegionProviderChain::first_try(config.text("aws_region").map(|name| Region::new(name.to_owned())));

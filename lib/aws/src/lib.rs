@@ -1,0 +1,9 @@
+//! What the AWS plugins share.
+
+mod connect;
+mod errors;
+mod signer;
+
+pub use connect::{keys, load, region_of};
+pub use errors::{explain, is_a_denial, wording};
+pub use signer::Signer;

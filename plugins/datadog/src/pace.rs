@@ -1,0 +1,50 @@
+//! Keeps to the configured rate, and to the limit that Datadog's replies state.
+
+use std::time::Duration;
+
+use tidewright_http::{Response, StatusCode};
+use tidewright_sdk::{Error, Result};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep_until},
+};
+
+/// A query fails rather than wait for longer.
+const LONGEST_WAIT: Duration = Duration::from_secs(4);
+/// Datadog's periods are an hour at most.
+const LONGEST_HOLD: Duration = Duration::from_secs(3600);
+const UNSTATED_HOLD: Duration = Duration::from_secs(10);
+
+pub struct Pace {
+    /// When the next query may go.
+    next: Mutex<Instant>,
+}
+
+impl Pace {
+    pub fn new() -> Self {
+        Self { next: Mutex::new(Instant::now()) }
+    }
+
+    /// `spacing` is the time that this query takes up.
+    pub async fn take_a_turn(&self, spacing: Duration) -> Result<()> {
+        let mut next = self.next.lock().await;
+        let turn = Instant::now().max(*next);
+        let wait = turn - Instant::now().min(turn);
+        if wait > LONGEST_WAIT {
+            return Err(Error::failed(format!("the rate limit allows no query for another {}s", wait.as_secs())));
+        }
+        *next = turn + spacing;
+        drop(next);
+        sleep_until(turn).await;
+        Ok(())
+    }
+
+    pub async fn heed(&self, reply: &Response) {
+        let number = |name: &str| reply.headers().get(name)?.to_str().ok()?.parse::<u64>().ok();
+        if reply.status() == StatusCode::TOO_MANY_REQUESTS || number("x-ratelimit-remaining") == Some(0) {
+            let hold = number("x-ratelimit-reset").map_or(UNSTATED_HOLD, Duration::from_secs).min(LONGEST_HOLD);
+            let mut next = self.next.lock().await;
+            *next = (Instant::now() + hold).max(*next);
+        }
+    }
+}
