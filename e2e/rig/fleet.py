@@ -2,15 +2,25 @@
 
 import threading
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Generic, Protocol, TypeVar
 
-from .aws import Group
 from .nomad import Client, Nomad
 from .procs import StartError
 
 
-class Fleet:
-    def __init__(self, nomad: Nomad, group: Group, boot: float = 0, **settings: Any) -> None:
+class CloudGroup(Protocol):
+    on_terminate: Callable[[str], None]
+
+    def machines(self) -> set[str]:
+        """The instances that are powered on."""
+
+
+G = TypeVar("G", bound=CloudGroup)
+
+
+class Fleet(Generic[G]):
+    def __init__(self, nomad: Nomad, group: G, boot: float = 0, **settings: Any) -> None:
         self.nomad, self.group, self.boot = nomad, group, boot
         self.settings = {"node_class": "work", **settings}
         self.clients: dict[str, Client] = {}

@@ -10,7 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from .procs import LOOPBACK, Process, Site, StartError, call, free_port, tool, until
+from .metadata import Metadata
+from .procs import LOOPBACK, Process, StartError, call, free_port, tool, until
 
 Json = dict[str, Any]
 
@@ -74,23 +75,16 @@ def _agent(
 class Client:
     """A raw_exec client. With an instance ID, it learns that from a metadata server of our own."""
 
-    def __init__(self, nomad: "Nomad", instance: str = "", datacenter: str = "dc1", **settings: Any) -> None:
-        self.id, self.metadata, env = str(uuid.uuid4()), None, {}
-        home, denied = nomad.home / self.id[:6], ["env_gce", "env_azure", "env_digitalocean", "consul", "vault"]
-        if instance:
-            facts = {"token": "t", "ami-id": "ami-0", "instance-id": instance}
-            self.metadata = Site(
-                lambda request, _: (
-                    (200, facts[name]) if (name := request.path.rpartition("/")[2]) in facts else (404, "")
-                ),
-                {"X-Aws-Ec2-Metadata-Token-Ttl-Seconds": "3600"},
-            )
-            env = {
-                "AWS_ENV_URL": f"{self.metadata.url}/latest/meta-data/",
-                "AWS_EC2_METADATA_SERVICE_ENDPOINT": self.metadata.url,
-            }
-        else:
-            denied.append("env_aws")
+    def __init__(
+        self, nomad: "Nomad", instance: str = "", datacenter: str = "dc1", cloud: str = "aws", **settings: Any
+    ) -> None:
+        self.id = str(uuid.uuid4())
+        self.metadata = Metadata(cloud, instance) if instance else None
+        home = nomad.home / self.id[:6]
+        denied = ["env_aws", "env_gce", "env_azure", "env_digitalocean", "consul", "vault"]
+        if self.metadata:
+            denied.remove(self.metadata.fingerprinter)
+        env = self.metadata.env if self.metadata else {}
         leaves = settings.pop("leave_on_terminate", False)
         client = {
             "enabled": True,

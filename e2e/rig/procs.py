@@ -155,24 +155,28 @@ class Process:
         self.child.wait()
 
 
-Answer = Callable[[BaseHTTPRequestHandler, bytes], tuple[int, str]]
+# A status and a text, and perhaps headers.
+Response = tuple[int, str] | tuple[int, str, Mapping[str, str]]
+Answer = Callable[[BaseHTTPRequestHandler, bytes], Response]
 
 
 class Site:
-    """A small HTTP server. `answer` gets the request and its body, and gives a status and a text."""
+    """A small HTTP server. `answer` gets the request and its body. `headers` go with every response."""
 
     def __init__(self, answer: Answer, headers: Mapping[str, str] | None = None) -> None:
         class Handler(BaseHTTPRequestHandler):
             def respond(self) -> None:
-                status, text = answer(self, self.rfile.read(int(self.headers.get("Content-Length", 0))))
+                response = answer(self, self.rfile.read(int(self.headers.get("Content-Length", 0))))
+                status, text = response[:2]
+                its_own = response[2] if len(response) == 3 else {}
                 with suppress(OSError):
                     self.send_response(status)
-                    for name, value in {"Content-Length": str(len(text.encode())), **(headers or {})}.items():
+                    for name, value in {"Content-Length": str(len(text.encode())), **(headers or {}), **its_own}.items():
                         self.send_header(name, value)
                     self.end_headers()
                     self.wfile.write(text.encode())
 
-            do_GET = do_PUT = do_POST = respond
+            do_GET = do_PUT = do_POST = do_PATCH = respond
 
             def log_message(self, *_: object) -> None:
                 return

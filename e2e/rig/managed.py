@@ -1,0 +1,183 @@
+"""What the stand-ins for Azure and GCE share: groups, long-running operations, tokens and faults."""
+
+import itertools
+import json
+import threading
+import time
+import urllib.parse
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler
+from typing import Any, Literal
+
+from .procs import Response, Site
+
+PAGE_SIZE = 2
+Write = Literal["raise", "delete"]
+# Gets the kind of a write, and a function that carries it out. It may answer in its place.
+Fault = Callable[[Write, Callable[[], Response]], Response | None]
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    query: dict[str, str]
+    # With names in lower case.
+    headers: dict[str, str]
+    body: bytes
+
+    @property
+    def form(self) -> dict[str, str]:
+        return dict(urllib.parse.parse_qsl(self.body.decode()))
+
+
+@dataclass
+class Member:
+    name: str
+    number: int
+    state: Literal["creating", "running", "deleting", "failed"]
+    failure: str = ""
+
+
+@dataclass
+class Operation:
+    name: str = field(default_factory=lambda: uuid.uuid4().hex)
+    is_done: bool = False
+    failure: str = ""
+
+
+class ManagedGroup:
+    """`name_of` names a member by its number. The first two are 1 and 10, so that one name begins the other."""
+
+    def __init__(self, name: str, size: int, name_of: Callable[[int], str], hints: dict[str, object]) -> None:
+        self.name, self.desired, self.hints = name, size, hints
+        self._numbers = itertools.chain([1], itertools.count(10))
+        self._name_of = name_of
+        self.members: list[Member] = []
+        self._add(size, "running")
+        self.operation_takes = 1.0
+        # Whether the size falls only once a deletion has ended. Azure's API description does not say when it does.
+        self.shrinks_late = False
+        self.launch_failure = self.deletion_failure = ""
+        self.on_terminate: Callable[[str], None] = lambda _: None
+        self.terminated: list[str] = []
+        self.lock = threading.RLock()
+
+    def machines(self) -> set[str]:
+        return {member.name for member in self.members if member.state in ("running", "deleting") and not member.failure}
+
+    def resize(self, size: int) -> Operation:
+        """To shrink, it picks its own victims, as the clouds do."""
+        if size < self.desired:
+            return self.delete(self.members[size - self.desired :])
+        added = self._add(size - self.desired, "creating")
+        self.desired = size
+
+        def finish() -> str:
+            for member in added:
+                member.state, member.failure = "failed" if self.launch_failure else "running", self.launch_failure
+            return self.launch_failure
+
+        return self._begin(finish)
+
+    def delete(self, named: list[Member]) -> Operation:
+        if failure := self.deletion_failure:
+            return self._begin(lambda: failure)
+        going = [member for member in named if member.state != "deleting"]
+        for member in going:
+            self.on_terminate(member.name)
+            self.terminated.append(member.name)
+            member.state = "deleting"
+        self.desired -= 0 if self.shrinks_late else len(going)
+
+        def finish() -> str:
+            self.members = [member for member in self.members if member not in going]
+            self.desired -= len(going) if self.shrinks_late else 0
+            return ""
+
+        return self._begin(finish)
+
+    def _add(self, count: int, state: Literal["creating", "running"]) -> list[Member]:
+        added = [Member(self._name_of(number), number, state) for number in itertools.islice(self._numbers, count)]
+        self.members = self.members + added
+        return added
+
+    def _begin(self, finish: Callable[[], str]) -> Operation:
+        """`finish` returns the reason for a failure, if there is one."""
+        operation = Operation()
+
+        def end() -> None:
+            time.sleep(self.operation_takes)
+            with self.lock:
+                operation.failure, operation.is_done = finish(), True
+
+        threading.Thread(target=end, daemon=True).start()
+        return operation
+
+
+def reply(status: int, body: object, **headers: str) -> Response:
+    """In a header's name, `_` stands for `-`."""
+    return status, json.dumps(body), {name.replace("_", "-"): value for name, value in headers.items()}
+
+
+def page_of(items: list[Any], token: str) -> tuple[list[Any], str]:
+    """One page, and the token of the next if there is one."""
+    start = int(token or 0)
+    end = start + PAGE_SIZE
+    return items[start:end], str(end) if end < len(items) else ""
+
+
+class Service(ABC):
+    """A cloud's API and its identity service, on one loopback port."""
+
+    def __init__(self) -> None:
+        self.groups: dict[str, ManagedGroup] = {}
+        self.operations: dict[str, Operation] = {}
+        self.fault: Fault = lambda *_: None
+        self.token = f"token-{uuid.uuid4().hex}"
+        # How each token was earned.
+        self.logins: list[str] = []
+        # Each way in which a request or a reply went against the vendor's API description.
+        self.violations: list[str] = []
+        self.site = Site(self._answer, {"Content-Type": "application/json"})
+        self.url = self.site.url
+
+    def close(self) -> None:
+        self.site.close()
+
+    @abstractmethod
+    def add_group(self, name: str, size: int, **hints: object) -> ManagedGroup: ...
+
+    @abstractmethod
+    def refusal(self, status: int, code: str, message: str) -> Response: ...
+
+    @abstractmethod
+    def _log_in(self, request: Request) -> Response | None:
+        """None if the request is not for the identity service."""
+
+    @abstractmethod
+    def _serve(self, request: Request) -> Response: ...
+
+    def _write(self, kind: Write, group: ManagedGroup, change: Callable[[], Response]) -> Response:
+        def carry_out() -> Response:
+            with group.lock:
+                return change()
+
+        return self.fault(kind, carry_out) or carry_out()
+
+    def _answer(self, handler: BaseHTTPRequestHandler, body: bytes) -> Response:
+        path, _, query = handler.path.partition("?")
+        headers = {name.lower(): value for name, value in handler.headers.items()}
+        request = Request(handler.command, path, dict(urllib.parse.parse_qsl(query)), headers, body)
+        try:
+            if login := self._log_in(request):
+                return login
+            if headers.get("authorization") != f"Bearer {self.token}":
+                return self.refusal(401, "Unauthorized", "the token is not valid")
+            return self._serve(request)
+        except (AssertionError, KeyError) as error:
+            self.violations.append(f"{handler.command} {handler.path}: {error!r}")
+            return self.refusal(400, "BadRequest", repr(error))

@@ -1,0 +1,140 @@
+"""What every cloud's target must do: one suite for AWS, Azure and GCE."""
+
+import os
+import signal
+
+import pytest
+
+from rig.clouds import Aws, Azure, Gce, StandIn
+from rig.procs import throughout, until
+from rig.tidewright import check
+
+WANT = check("want", query_window="instant")
+SHORTAGE = "We do not have sufficient capacity"
+CLOUDS = {
+    "aws": Aws,
+    "azure-uniform": Azure,
+    "azure-flexible": lambda stage: Azure(stage, is_flexible=True),
+    "gce-zonal": Gce,
+    "gce-regional": lambda stage: Gce(stage, is_regional=True),
+}
+
+
+def on(*names):
+    return pytest.mark.parametrize("cloud", names, indirect=True)
+
+
+@pytest.fixture
+def cloud(stage, request):
+    cloud = CLOUDS[request.param](stage)
+    yield cloud
+    assert not any(fleet.killed_busy for fleet in cloud.fleets.values())
+    if isinstance(cloud, StandIn):
+        assert cloud.service.violations == []
+        assert not any(cloud.service.token in agent.log for agent in stage.agents)
+
+
+def busy_pool(cloud, size):
+    fleet = cloud.add_group("workers", size)
+    for node in fleet.nodes:
+        cloud.stage.nomad.run(f"batch-{node[:8]}", batch=3600, node=node)
+    return fleet
+
+
+def finish_work(stage, node):
+    stage.nomad.api(f"job/batch-{node[:8]}", method="DELETE")
+
+
+@on(*CLOUDS)
+def test_a_pool_grows_and_the_drained_instance_alone_is_deleted(stage, cloud):
+    fleet = busy_pool(cloud, 1)
+    (oldest,) = fleet.nodes
+    instance = fleet.instance_of(oldest)
+    stage.gauge("want", 3)
+    cloud.policy(WANT, target={"node_purge": True, "node_selector_strategy": "oldest_create_index"})
+    agent = cloud.agent()
+    agent.says('"serving": 3', seconds=60)
+    stage.gauge("want", 2)
+    agent.says("waiting_for")
+    assert not fleet.group.terminated
+    finish_work(stage, oldest)
+    until(lambda: oldest not in stage.nomad.nodes(), "purge")
+    assert (list(fleet.group.terminated), fleet.group.desired, stage.nomad.cordoned()) == ([instance], 2, set())
+
+
+@on("aws", "azure-uniform", "gce-regional")
+def test_a_retirement_outlives_a_crash_of_the_plugin_and_then_of_the_agent(stage, cloud):
+    fleet = busy_pool(cloud, 2)
+    stage.gauge("want", 1)
+    cloud.policy(WANT, target={"node_purge": True})
+    agent = cloud.agent()
+    (node,) = until(stage.nomad.cordoned, "drain")
+    stage.gauge("want", None)
+
+    def die_before_the_reply(_, carry_out):
+        response = carry_out()
+        agent.kill()
+        return response
+
+    cloud.set_fault(die_before_the_reply)
+    os.kill(agent.plugins()[cloud.driver], signal.SIGKILL)
+    finish_work(stage, node)
+    until(lambda: agent.child.poll() is not None, "deletion")
+    cloud.set_fault(lambda *_: None)
+    cloud.agent()
+    until(lambda: node not in stage.nomad.nodes(), "purge")
+    assert (len(fleet.group.terminated), fleet.group.desired) == (1, 1)
+
+
+@on("aws", "azure-flexible", "gce-zonal")
+def test_throttled_writes_are_tried_again_and_one_whose_reply_is_lost_is_not(stage, cloud):
+    fleet = cloud.add_group("workers", 1)
+    fleet.group.operation_takes = 4
+    attempts = []
+
+    def throttle_and_then_lose_the_reply(write, carry_out):
+        attempts.append(write)
+        return cloud.throttled if attempts.count(write) == 1 else carry_out() and (504, "")
+
+    cloud.set_fault(throttle_and_then_lose_the_reply)
+    stage.gauge("want", 2)
+    cloud.policy(WANT, low=0, target={"node_purge": True})
+    cloud.agent().says('"serving": 2', seconds=60)
+    stage.gauge("want", 1)
+    until(lambda: len(stage.nomad.nodes()) == 1, "purge", 60)
+    throughout(lambda: fleet.group.desired == 1 and not stage.nomad.cordoned(), "the other node stays")
+    assert attempts == ["raise", "raise", "delete", "delete"] and len(fleet.group.terminated) == 1
+
+
+@on("aws", "azure-uniform", "azure-flexible", "gce-zonal")
+def test_a_failed_launch_is_withdrawn_and_the_next_group_runs_the_work(stage, cloud):
+    dear = cloud.add_group("dear", 0, cpu=1000, memory=1024, price=0.1).group
+    cheap = cloud.add_group("cheap", 0, cpu=1000, memory=1024, price=0.03).group
+    cheap.launch_failure = SHORTAGE
+    cloud.policy(check("required_nodes", bypass_cooldown=True), low=0)
+    agent = cloud.agent()
+    stage.nomad.run("web", 1, 700)
+    until(lambda: cheap.desired == 0, "withdrawal")
+    throughout(lambda: (cheap.desired, dear.desired) == (0, 1), "one node is bought", 2)
+    assert SHORTAGE in agent.cli("status")
+
+
+@on("aws", "azure-uniform", "gce-zonal")
+def test_a_denied_deletion_is_explained_and_gives_the_node_back(stage, cloud):
+    cloud.add_group("workers", 2)
+    cloud.set_fault(lambda *_: cloud.denied)
+    stage.gauge("want", 1)
+    cloud.policy(WANT)
+    cloud.agent().says("you may not" if isinstance(cloud, StandIn) else "allow the IAM action autoscaling:Terminate")
+    until(lambda: not stage.nomad.cordoned(), "return of the node")
+    throughout(lambda: not stage.nomad.cordoned(), "no other node is drained")
+
+
+@on("azure-uniform", "gce-regional")
+def test_a_deletion_whose_operation_fails_is_explained(stage, cloud):
+    group = cloud.add_group("workers", 2).group
+    group.deletion_failure = "the disk is locked"
+    stage.gauge("want", 1)
+    cloud.policy(WANT, target={"node_purge": True})
+    cloud.agent().says("the disk is locked")
+    assert len(stage.nomad.nodes()) == 2 and len(stage.nomad.cordoned()) <= 1
