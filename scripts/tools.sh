@@ -31,6 +31,12 @@ install() {
   return 1
 }
 
+# unpack PROGRAM PACKAGE: takes it from Debian's package, which is not installed, so that no service starts.
+unpack() {
+  has apt-get && mkdir -p .tools/deb &&
+    (cd .tools/deb && apt-get download -qq "$2" 2>/dev/null && dpkg -x ./"$2"_*.deb . && ln -sf "$PWD/usr/bin/$1" ../bin/)
+}
+
 # Links that an earlier run made may name another version.
 rm -f .tools/bin/nomad .tools/bin/prometheus
 has nomad || { install nomad $NOMAD && ln -s "$prefix/bin/nomad" .tools/bin/; } || true
@@ -48,17 +54,15 @@ if has python3 && ! cmp -s e2e/requirements.txt .tools/venv/requirements.txt; th
 fi
 
 if [ "${1:-}" = test ]; then
-  # conda-forge's Prometheus has no promtool. Debian's is unpacked, not installed, so that no service starts.
-  if ! has promtool && has apt-get; then
-    mkdir -p .tools/deb
-    (cd .tools/deb && { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; } &&
-      dpkg -x ./prom*.deb . && ln -sf "$PWD/usr/bin/promtool" ../bin/) || true
-  fi
+  # conda-forge's Prometheus has no promtool.
+  has promtool || unpack promtool promtool || unpack promtool prometheus || true
+  has influxd || unpack influxd influxdb || true
   has nomad-oldest || { install nomad $OLDEST_NOMAD && ln -sf "$prefix/bin/nomad" .tools/bin/nomad-oldest; } || true
   has cargo-deny || { install cargo-deny $CARGO_DENY && ln -sf "$prefix/bin/cargo-deny" .tools/bin/; } || true
   need cargo-deny "install it with cargo install cargo-deny, or install micromamba and run this again"
   need nomad-oldest "put Nomad $OLDEST_NOMAD on PATH under this name, or install micromamba and run this again"
   need promtool "it comes with Prometheus's own archive, and with Debian's prometheus package"
+  need influxd "install InfluxDB 1, such as Debian's influxdb package"
   need go "install Go 1.26 or later, from https://go.dev/dl"
   need chromium "install Chromium, such as with apt-get install chromium"
   need openssl "install OpenSSL, such as with apt-get install openssl"

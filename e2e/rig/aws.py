@@ -63,6 +63,7 @@ class Moto:
         self.scaling = session.client("autoscaling", endpoint_url=self.url, config=direct)
         self.sqs = session.client("sqs", endpoint_url=self.url, config=direct)
         self.ec2 = session.client("ec2", endpoint_url=self.url, config=direct)
+        self.cloudwatch = session.client("cloudwatch", endpoint_url=self.url, config=direct)
 
     def close(self) -> None:
         self.process.kill()

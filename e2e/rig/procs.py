@@ -72,8 +72,8 @@ def throughout(holds: Callable[[], object], what: str, seconds: float = 3) -> No
 
 
 def call(url: str, body: object = None, method: str | None = None, headers: Mapping[str, str] | None = None) -> Any:
-    """Sends JSON, and decodes a reply that is JSON. Raises HTTPError for a refusal."""
-    data = None if body is None else json.dumps(body).encode()
+    """Sends bytes as they are and all else as JSON. Decodes a reply that is JSON. Raises HTTPError for a refusal."""
+    data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
     request = urllib.request.Request(url, data, {"Content-Type": "application/json", **(headers or {})}, method=method)
     with _DIRECT.open(request, timeout=60) as reply:
         text = reply.read().decode()

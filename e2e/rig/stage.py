@@ -38,7 +38,7 @@ class Shared(ExitStack):
 
 class Stage(ExitStack):
     group: aws.Group
-    fleet: Fleet
+    fleet: Fleet[aws.Group]
 
     def __init__(self, shared: Shared, nomad_program: str = "nomad") -> None:
         super().__init__()
@@ -48,7 +48,7 @@ class Stage(ExitStack):
         self.policies, self.plugin_dir = self.home / "policies", self.home / "plugins"
         self.policies.mkdir()
         self.plugin_dir.mkdir()
-        self.fleets: dict[str, Fleet] = {}
+        self.fleets: dict[str, Fleet[aws.Group]] = {}
         self.agents: list[Agent] = []
         self.nomad_options: dict[str, Any] = {}
 
@@ -79,7 +79,7 @@ class Stage(ExitStack):
         until(lambda: len(self.fleet.nodes) == size, "first nodes", 90)
         self.fleet.boot = boot
 
-    def add_group(self, name: str, mhz: int, size: int = 0, machine_type: str = "t3.micro", **tags: object) -> Fleet:
+    def add_group(self, name: str, mhz: int, size: int = 0, machine_type: str = "t3.micro", **tags: object) -> Fleet[aws.Group]:
         """One of several groups of the class `work`. The first one's front answers for all. `tags` lack `tidewright/`."""
         group = self.enter_context(closing(aws.Group(self.shared.moto, size, name, machine_type)))
         group.tag({f"tidewright/{key}": value for key, value in tags.items()})

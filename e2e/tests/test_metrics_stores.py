@@ -1,6 +1,7 @@
 """Prometheus behind TLS and redirects, and the stores that speak its API."""
 
 import json
+import re
 import ssl
 import subprocess
 import time
@@ -8,7 +9,11 @@ import urllib.parse
 from contextlib import closing
 
 import pytest
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
 
+from rig.aws import ENV
 from rig.procs import LOOPBACK, Site, call, tool
 from rig.relay import Relay
 from rig.tidewright import block, check, plugin, scaling
@@ -75,8 +80,8 @@ def test_a_redirect_keeps_the_query(stage):
     asking(stage, store(stage, lambda _: (302, ""), moved)).says('"starting": 3', "web")
 
 
-def behind_self_signed(stage, url, name=f"IP:{LOOPBACK}", expired=False):
-    """Returns the address, and the certificate."""
+def behind_self_signed(stage, url, name=f"IP:{LOOPBACK}", expired=False, is_mutual=False):
+    """Returns the address, and the certificate. With `is_mutual`, a client must show the same one."""
     certificate, key = stage.home / "cert.pem", stage.home / "key.pem"
     made = ["-newkey", "rsa:2048", "-nodes", "-subj", "/CN=server", "-keyout", key, "-out", certificate]
     subprocess.run([tool("openssl"), "req", "-x509", *made, "-addext", f"subjectAltName={name}"], check=True)
@@ -85,6 +90,9 @@ def behind_self_signed(stage, url, name=f"IP:{LOOPBACK}", expired=False):
         subprocess.run([tool("openssl"), "x509", *again], check=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
+    if is_mutual:
+        tls.verify_mode = ssl.CERT_REQUIRED
+        tls.load_verify_locations(certificate)
     return stage.enter_context(closing(Relay([url], tls))).url, str(certificate)
 
 
@@ -103,3 +111,43 @@ def test_nomads_own_certificate_as_ca_cert(stage):
     target = block('target "nomad-target"', Job="web", Group="g")
     stage.write(scaling("web", check("", "fixed-value", {"value": 3}, name="three"), target))
     stage.agent(nomad={"address": address, "ca_cert": certificate}).says('"starting": 3', "web")
+
+
+def test_a_client_certificate_is_presented(stage):
+    address, certificate = behind_self_signed(stage, stage.shared.prometheus.url, is_mutual=True)
+    agent = asking(stage, address, ca_cert=certificate)
+    agent.says("no_data", "web")
+    identity = {"client_cert": certificate, "client_key": str(stage.home / "key.pem")}
+    agent.config.write_text(
+        stage.config(plugin("apm", "store", "prometheus", address=address, ca_cert=certificate, **identity))
+    )
+    agent.api("agent/reload", method="POST")
+    agent.says('"starting": 3', "web")
+
+
+def test_a_token_is_read_from_its_file_for_each_query_and_is_never_shown(stage):
+    def answer(request, _):
+        sent = request.headers["Authorization"]
+        return one_point() if sent == "Bearer new-token" else (401, f"{sent} has expired")
+
+    token = stage.home / "token"
+    token.write_text("old-token\n")
+    agent = asking(stage, stage.enter_context(closing(Site(answer))).url, bearer_token_file=str(token))
+    assert "old-token" not in json.dumps(agent.says("401", "web")) + agent.log
+    token.write_text("\ufeffnew-token\r\n")
+    agent.says('"starting": 3', "web")
+
+
+def test_a_query_is_signed_as_botocore_signs_it(stage):
+    def answer(request, body):
+        sent = request.headers["Authorization"]
+        names = re.search("SignedHeaders=([^,]+)", sent)[1].split(";")
+        url = f"http://{request.headers['Host']}{request.path}"
+        again = AWSRequest(request.command, url, {name: request.headers[name] for name in names}, body)
+        again.context["timestamp"] = request.headers["X-Amz-Date"]
+        signer = SigV4Auth(Credentials(ENV["AWS_ACCESS_KEY_ID"], ENV["AWS_SECRET_ACCESS_KEY"]), "aps", "eu-west-1")
+        signature = signer.signature(signer.string_to_sign(again, signer.canonical_request(again)), again)
+        return one_point() if sent.endswith(f"Signature={signature}") else (403, "the signature does not match")
+
+    workspace = stage.enter_context(closing(Site(answer))).url + "/workspaces/ws-1"
+    asking(stage, workspace, aws_sigv4=True, aws_region="eu-west-1").says('"starting": 3', "web")
