@@ -2,12 +2,13 @@ export PATH := $(CURDIR)/.tools/venv/bin:$(PATH):$(CURDIR)/.tools/bin
 export PYTHONPATH := $(CURDIR)/e2e
 # The tests mostly wait, so more of them run at once than there are cores.
 WORKERS ?= 3
+DEMO_PLUGINS = aws-asg nomad-apm nomad-target pass-through prometheus target-value
 
-.PHONY: demo test lint tools go release dist bench mixes simulation forecasts
+.PHONY: demo test lint tools go release install dist check-dist bench mixes simulation forecasts
 
 demo:
 	scripts/tools.sh
-	cargo build --locked --workspace
+	cargo build --locked -p tidewright $(DEMO_PLUGINS:%=-p tidewright-%)
 	python3 -u -m demo $(if $(KEEP),--keep)
 
 test: go
@@ -34,8 +35,15 @@ go: tools
 release:
 	cargo build --locked --release --workspace
 
-dist: release
+# PREFIX says where. The default is /usr/local.
+install: release
+	scripts/install.sh target/release
+
+dist:
 	scripts/dist.sh
+
+check-dist: dist tools
+	scripts/check-dist.sh
 
 # CASES picks some, such as CASES="small pool:1000".
 bench: release

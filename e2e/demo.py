@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from rig.as_job import run_as_job
+from rig.aws import Group
 from rig.fleet import Fleet
 from rig.nomad import Client
 from rig.notices import Queue
@@ -113,7 +114,7 @@ class Demo:
         for job in ("report", "thumbnails", "giant"):
             nomad.api(f"job/{job}?purge=true", method="DELETE")
 
-    def replace_the_node(self, what: str, start: Callable[[Fleet], None]) -> None:
+    def replace_the_node(self, what: str, start: Callable[[Fleet[Group]], None]) -> None:
         (fleet,) = [fleet for fleet in self.stage.fleets.values() if fleet.nodes]
         old = self.nodes()
         start(fleet)

@@ -115,7 +115,9 @@ class Azure(Service):
         members, token = page_of(group.members, request.query.get("$skiptoken", ""))
         has_view = request.query.get("$expand") == "instanceView"
         link = f"{self.url}{request.path}?{urllib.parse.urlencode(request.query | {'$skiptoken': token})}"
-        return reply(200, {"value": [self._machine(it, has_view) for it in members], "nextLink": link if token else None})
+        return reply(
+            200, {"value": [self._machine(it, has_view) for it in members], "nextLink": link if token else None}
+        )
 
     def _link(self, operation: Operation) -> str:
         self.operations[operation.name] = operation

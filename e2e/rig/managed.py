@@ -67,7 +67,9 @@ class ManagedGroup:
         self.lock = threading.RLock()
 
     def machines(self) -> set[str]:
-        return {member.name for member in self.members if member.state in ("running", "deleting") and not member.failure}
+        return {
+            member.name for member in self.members if member.state in ("running", "deleting") and not member.failure
+        }
 
     def resize(self, size: int) -> Operation:
         """To shrink, it picks its own victims, as the clouds do."""

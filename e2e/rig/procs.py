@@ -171,7 +171,11 @@ class Site:
                 its_own = response[2] if len(response) == 3 else {}
                 with suppress(OSError):
                     self.send_response(status)
-                    for name, value in {"Content-Length": str(len(text.encode())), **(headers or {}), **its_own}.items():
+                    for name, value in {
+                        "Content-Length": str(len(text.encode())),
+                        **(headers or {}),
+                        **its_own,
+                    }.items():
                         self.send_header(name, value)
                     self.end_headers()
                     self.wfile.write(text.encode())

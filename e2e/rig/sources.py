@@ -19,5 +19,5 @@ def asking(stage: Stage, apm: str, queries: dict[str, str], env: dict[str, str] 
 
 def readings(agent: Agent) -> dict[str, float | str]:
     """By check: its value, or the reason that it has none."""
-    checks: list[Check] = until(lambda: (agent.api("explain", policy="web")["decision"] or {}).get("checks"), "checks")
-    return {it["name"]: it.get("error") or it["value"] for it in checks}
+    checks: list[Check] = until(lambda: agent.api("explain", policy="web").get("checks"), "checks")
+    return {it["name"]: it["why"] if it["vote"] == "no_data" else it["value"] for it in checks}

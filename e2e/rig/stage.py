@@ -79,7 +79,9 @@ class Stage(ExitStack):
         until(lambda: len(self.fleet.nodes) == size, "first nodes", 90)
         self.fleet.boot = boot
 
-    def add_group(self, name: str, mhz: int, size: int = 0, machine_type: str = "t3.micro", **tags: object) -> Fleet[aws.Group]:
+    def add_group(
+        self, name: str, mhz: int, size: int = 0, machine_type: str = "t3.micro", **tags: object
+    ) -> Fleet[aws.Group]:
         """One of several groups of the class `work`. The first one's front answers for all. `tags` lack `tidewright/`."""
         group = self.enter_context(closing(aws.Group(self.shared.moto, size, name, machine_type)))
         group.tag({f"tidewright/{key}": value for key, value in tags.items()})

@@ -1,12 +1,15 @@
 """The examples, as users would run them."""
 
 import json
+import os
+import re
+import signal
 import subprocess
 
 from demo import Demo
 from rig.as_job import run_as_job
-from rig.procs import LOOPBACK, ROOT, call, throughout, tool, until
-from rig.tidewright import block, check, cli, follows, scaling
+from rig.procs import LOOPBACK, ROOT, Process, call, free_port, throughout, tool, until
+from rig.tidewright import BINARY, block, check, cli, follows, scaling
 
 
 def test_the_example_job_scales_by_its_identity_and_spares_its_own_node(stage):
@@ -165,3 +168,44 @@ def test_strict_validation_fails_on_a_plugin_that_is_not_installed(stage):
     config = stage.home / "agent.hcl"
     config.write_text(block('apm "graphite"', driver="graphite"))
     assert [cli("validate", *flags, "-config", config).returncode for flags in ([], ["-strict"])] == [0, 1]
+
+
+def test_an_install_finds_every_plugin_and_completes_commands(stage):
+    environment = {"PATH": os.environ["PATH"], "PREFIX": str(stage.home)}
+    subprocess.run([ROOT / "scripts/install.sh", BINARY.parent], env=environment, check=True)
+    listing = [stage.home / "bin/tidewright", "plugin", "list"]
+    listed = subprocess.run(listing, cwd=stage.home, capture_output=True, text=True, check=True).stdout
+    assert all(f"{stage.home}/bin/tidewright-{crate.name}" in listed for crate in (ROOT / "plugins").iterdir()), listed
+
+    script = stage.home / "share/bash-completion/completions/tidewright"
+    press_tab = (
+        f'. {script}; COMP_WORDS=(tidewright expl); COMP_CWORD=1; _tidewright tidewright expl; echo "$COMPREPLY"'
+    )
+    assert subprocess.run([tool("bash"), "-c", press_tab], capture_output=True, text=True).stdout == "explain\n"
+
+
+def test_the_systemd_units_command_starts_an_agent(stage):
+    unit = (ROOT / "examples/tidewright.service").read_text()
+    command = re.search("^ExecStart=(.*)", unit, re.MULTILINE)[1].replace("/usr/local/bin/tidewright", str(BINARY))
+    words = re.sub("/(etc|var/lib)/tidewright", str(stage.home), command).split()
+    port = free_port()
+    (stage.home / "agent.hcl").write_text(stage.config(block("http", bind_port=port)))
+    agent = Process(words, stage.home / "unit")
+    stage.callback(agent.kill)
+    agent.await_ready(lambda: call(f"http://{LOOPBACK}:{port}/v1/health") == "")
+    agent.signal(signal.SIGTERM)
+    assert agent.child.wait(15) == 0
+
+
+def test_the_example_files_of_other_clouds_and_sources_validate_with_nothing_in_plugin_dir(stage):
+    flags = ["-strict", "-plugin-dir", stage.plugin_dir, "-config", "agent.hcl"]
+    done = cli("validate", *flags, "policies.hcl", cwd=ROOT / "examples/plugins")
+    assert (done.returncode, done.stdout) == (0, "Checked 4 policies: 0 errors, 0 warnings.\n"), done.stderr
+
+
+def test_validate_warns_of_a_total_that_is_taken_for_a_share(stage):
+    backlog = check("orders", "target-value", {"target": 10}, source="aws-sqs")
+    stage.write(scaling("a", backlog, block('target "nomad-target"', Job="web", Group="g")))
+    assert (
+        "looks like a total" in cli("validate", "-config", ROOT / "examples/plugins/agent.hcl", stage.policies).stdout
+    )

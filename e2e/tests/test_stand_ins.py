@@ -31,7 +31,9 @@ def test_microsofts_client_grows_lists_and_deletes(is_flexible):
         sets, where = client.virtual_machine_scale_sets, (AZURE_RESOURCE_GROUP, "vm")
 
         def grow(size):
-            return sets.begin_update(*where, models.VirtualMachineScaleSetUpdate(sku=models.Sku(capacity=size))).result()
+            return sets.begin_update(
+                *where, models.VirtualMachineScaleSetUpdate(sku=models.Sku(capacity=size))
+            ).result()
 
         def machines():
             if not is_flexible:
@@ -59,7 +61,9 @@ def test_googles_client_grows_lists_and_deletes(is_regional):
     with closing(gce_cloud.Gce(is_regional)) as gce:
         gce.add_group("vm", 1).operation_takes = 0.2
         endpoint = {"api_endpoint": f"{gce.url}/compute/v1/"}
-        client = build_from_document(gce_api.description(), http=httplib2.Http(proxy_info=None), client_options=endpoint)
+        client = build_from_document(
+            gce_api.description(), http=httplib2.Http(proxy_info=None), client_options=endpoint
+        )
         groups = client.regionInstanceGroupManagers() if is_regional else client.instanceGroupManagers()
         operations = client.regionOperations() if is_regional else client.zoneOperations()
         place = gce.place | {"project": GCE_PROJECT}
