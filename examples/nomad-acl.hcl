@@ -1,4 +1,4 @@
-# A Nomad ACL policy for everything that Tidewright does. docs/aws-asg.md says what each part is for.
+# A Nomad ACL policy for everything that Tidewright does. docs/acl.md says what each part is for.
 
 namespace "*" {
   capabilities = ["read-job", "list-scaling-policies", "read-scaling-policy", "read-job-scaling", "scale-job"]
