@@ -72,6 +72,8 @@ class Moto:
 class Group:
     """One Auto Scaling group, and the front that the agent reaches it through."""
 
+    on_terminate: Callable[[str], None]
+
     def __init__(self, moto: Moto, desired: int, name: str = "", machine_type: str = "t3.micro") -> None:
         self.moto = moto
         self.name = name or f"work-{uuid.uuid4().hex[:6]}"
@@ -90,7 +92,7 @@ class Group:
         self.price_list: dict[str, float] = {}
         # Gets each call's parameters, and a function that carries it out. It may answer in its place.
         self.fault: Callable[[dict[str, str], Callable[[], Reply]], Reply | None] = lambda *_: None
-        self.on_terminate: Callable[[str], None] = lambda _: None
+        self.on_terminate = lambda _: None
         self.termination_takes = 0.0
         self.launch_failure = ""
         # Orders stay unfilled, and no launch fails.

@@ -98,7 +98,7 @@ impl Decision {
             leaving: 0,
             min: bounds.min(),
             max: bounds.max(),
-            unit: Some(Unit::of(policy.kind)),
+            unit: Some(policy.kind.unit()),
             dry_run: policy.dry_run,
             deciding_check: None,
             reasons: Reasons::default(),

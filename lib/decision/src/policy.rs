@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-use crate::{Damping, Schedule};
+use crate::{Damping, Schedule, Unit};
 
 /// The free keys of a `strategy` or `target` block, or of a plugin's `config`.
 pub type Keys = BTreeMap<String, String>;
@@ -39,6 +39,12 @@ impl Bounds {
 pub enum PolicyKind {
     Cluster,
     Horizontal,
+}
+
+impl PolicyKind {
+    pub fn unit(self) -> Unit {
+        if self == Self::Cluster { Unit::Node } else { Unit::Allocation }
+    }
 }
 
 /// What a check without data means.

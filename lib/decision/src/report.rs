@@ -1,6 +1,6 @@
 //! What a decision keeps of each check.
 
-use crate::{Check, CheckReport, Finding, Grounds, Policy, Stance, Unit, Vote};
+use crate::{Check, CheckReport, Finding, Grounds, Policy, Stance, Vote};
 
 /// Of a query, in each stored decision.
 const MOST_CHARACTERS: usize = 2000;
@@ -29,7 +29,7 @@ pub fn stance(policy: &Policy, check: &Check, finding: &Finding, count: u32) -> 
         _ => None,
     };
     let grounds = cause.map_or_else(|| Grounds::Working(why(finding)), Grounds::Cause);
-    Stance { check: check.name.clone(), count, unit: Unit::of(policy.kind), grounds }
+    Stance { check: check.name.clone(), count, unit: policy.kind.unit(), grounds }
 }
 
 pub fn of_check(check: &Check, finding: &Finding, vote: Vote, serving: u32) -> CheckReport {

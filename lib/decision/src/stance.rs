@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{PolicyKind, number::counted};
+use crate::number::counted;
 
 /// What a policy counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,10 +14,6 @@ pub enum Unit {
 }
 
 impl Unit {
-    pub fn of(kind: PolicyKind) -> Self {
-        if kind == PolicyKind::Cluster { Self::Node } else { Self::Allocation }
-    }
-
     /// Such as `1 node`.
     pub fn counted(self, count: u32) -> String {
         match self {

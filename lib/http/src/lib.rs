@@ -108,9 +108,11 @@ impl Http {
     /// Follows redirects with the same method and body. The error never holds the URL, which can hold a password.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response, String> {
         let mut request = request.build().map_err(describe)?;
-        // A user and password in the URL have become a header, and win over the configured ones.
+        // The request's own, such as a token or the URL's user and password, takes the place of the configured one.
         let mut credentials = self.credentials.0.clone();
-        credentials.extend(request.headers_mut().remove(AUTHORIZATION).map(|value| (AUTHORIZATION, value)));
+        if let Some(own) = request.headers_mut().remove(AUTHORIZATION) {
+            credentials.insert(AUTHORIZATION, own);
+        }
         for _ in 0..=MOST_REDIRECTS {
             let mut attempt = request.try_clone().ok_or("the request cannot be repeated")?;
             if may_see_credentials(&self.base, request.url()) {

@@ -4,21 +4,7 @@ use std::borrow::Cow;
 
 use tidewright_nomad::Node;
 
-use crate::Cloud;
-
-/// What a node says of itself.
-#[derive(Clone, Copy)]
-pub struct Fingerprint<'a>(&'a Node);
-
-impl<'a> Fingerprint<'a> {
-    pub fn attribute(self, key: &str) -> Option<&'a str> {
-        self.0.attributes.get(key)
-    }
-
-    pub fn meta(self, key: &str) -> Option<&'a str> {
-        self.0.meta.get(key)
-    }
-}
+use crate::{Cloud, Fingerprint};
 
 /// One cloud's way to tell.
 #[derive(Clone, Copy, Debug)]
