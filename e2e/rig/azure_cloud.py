@@ -2,7 +2,6 @@
 
 import json
 import urllib.parse
-from datetime import UTC, datetime
 from typing import Any
 
 from azure.mgmt.compute import models
@@ -98,7 +97,7 @@ class Azure(Service):
             statuses.append({"code": "PowerState/running"})
         properties: dict[str, Any] = {
             "provisioningState": STATES[member.state],
-            "timeCreated": datetime.now(UTC).isoformat(),
+            "timeCreated": member.created_at.isoformat(),
             **({"instanceView": {"statuses": statuses}} if has_view else {}),
         }
         described = {"name": member.name, "location": "westeurope", "zones": ["1"], "properties": properties}

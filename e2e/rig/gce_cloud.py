@@ -52,8 +52,9 @@ class Gce(Service):
         def name_of(number: int) -> str:
             return f"{self.zones[number % len(self.zones)]}/{name}-{number}"
 
-        self.groups[name] = ManagedGroup(name, size, name_of, hints)
-        return self.groups[name]
+        group = self.groups[name] = ManagedGroup(name, size, name_of, hints)
+        group.resize_can_fail = False
+        return group
 
     def refusal(self, status: int, code: str, message: str) -> Response:
         return reply(status, {"error": {"code": status, "message": message, "errors": [{"reason": code}]}})

@@ -9,6 +9,7 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler
 from typing import Any, Literal
 
@@ -40,6 +41,7 @@ class Member:
     number: int
     state: Literal["creating", "running", "deleting", "failed"]
     failure: str = ""
+    created_at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
 @dataclass
@@ -61,6 +63,8 @@ class ManagedGroup:
         self.operation_takes = 1.0
         # Whether the size falls only once a deletion has ended. Azure's API description does not say when it does.
         self.shrinks_late = False
+        # Whether a failed launch fails the resize too. GCE's resize is done once the launches are scheduled.
+        self.resize_can_fail = True
         self.launch_failure = self.deletion_failure = ""
         self.on_terminate: Callable[[str], None] = lambda _: None
         self.terminated: list[str] = []
@@ -70,6 +74,10 @@ class ManagedGroup:
         return {
             member.name for member in self.members if member.state in ("running", "deleting") and not member.failure
         }
+
+    def reuse_number(self, number: int) -> None:
+        """For the next member."""
+        self._numbers = itertools.chain([number], self._numbers)
 
     def resize(self, size: int) -> Operation:
         """To shrink, it picks its own victims, as the clouds do."""
@@ -81,7 +89,7 @@ class ManagedGroup:
         def finish() -> str:
             for member in added:
                 member.state, member.failure = "failed" if self.launch_failure else "running", self.launch_failure
-            return self.launch_failure
+            return self.launch_failure if self.resize_can_fail else ""
 
         return self._begin(finish)
 

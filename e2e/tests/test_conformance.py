@@ -116,7 +116,8 @@ def test_a_failed_launch_is_withdrawn_and_the_next_group_runs_the_work(stage, cl
     stage.nomad.run("web", 1, 700)
     until(lambda: cheap.desired == 0, "withdrawal")
     throughout(lambda: (cheap.desired, dear.desired) == (0, 1), "one node is bought", 2)
-    assert SHORTAGE in agent.cli("status")
+    until(lambda: not getattr(cheap, "members", None), "end of the failed instance")
+    throughout(lambda: SHORTAGE in agent.cli("status"), "the group stays backed off", 6)
 
 
 @on("aws", "azure-uniform", "gce-zonal")
@@ -138,3 +139,21 @@ def test_a_deletion_whose_operation_fails_is_explained(stage, cloud):
     cloud.policy(WANT, target={"node_purge": True})
     cloud.agent().says("the disk is locked")
     assert len(stage.nomad.nodes()) == 2 and len(stage.nomad.cordoned()) <= 1
+
+
+@on("azure-uniform")
+def test_a_new_machine_with_a_retired_ones_name_is_kept(stage, cloud):
+    group = cloud.add_group("workers", 2).group
+    stage.gauge("want", 1)
+    cloud.policy(WANT, target={"node_selector_strategy": "oldest_create_index", "retry_interval": "1s"})
+    agent = cloud.agent()
+    until(lambda: len(group.members) == 1, "deletion")
+    agent.says('"leaving": 0')
+    group.reuse_number(1)
+    group.operation_takes = 7
+    stage.gauge("want", 2)
+    agent.says('"serving": 2')
+    assert group.terminated == ["workers_1"] and {member.name for member in group.members} == {
+        "workers_1",
+        "workers_10",
+    }

@@ -10,7 +10,7 @@ use tidewright_sdk::{Error, Result};
 
 pub const PREFIX: &str = "tidewright-";
 /// Built into nomad-autoscaler, and not shipped with Tidewright.
-const NOT_SHIPPED: [&str; 6] = ["datadog", "influxdb", "instana", "azure-vmss", "gce-mig", "ibmcloud-ig"];
+const NOT_SHIPPED: [&str; 2] = ["instana", "ibmcloud-ig"];
 
 /// An executable as it was when it was found. It differs once the file has been replaced.
 #[derive(Clone, Debug, PartialEq, Eq)]

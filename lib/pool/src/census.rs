@@ -25,8 +25,9 @@ use crate::{
 pub struct Census {
     pub group: Group,
     pub identity: Identity,
-    pub withdraws_by_name: bool,
-    /// One of [`Survey::failed_places`] that has a node, and so did run.
+    /// As in [`Survey::failed_places`].
+    pub failed_places: Option<BTreeSet<String>>,
+    /// One of those that has a node, and so did run.
     pub failed_place_with_a_node: Option<String>,
     pub members: Vec<Member>,
     /// Desired places that have no instance yet.
@@ -70,10 +71,16 @@ pub struct Share {
 struct Nodes<'a>(HashMap<Cow<'a, str>, Vec<&'a Arc<Node>>>);
 
 impl<'a> Nodes<'a> {
-    fn of(cluster: &'a Cluster, identity: Identity) -> Self {
+    /// Leaves out a node that we retired if its instance's ID has since gone to a new machine.
+    fn of(cluster: &'a Cluster, identity: Identity, survey: &Survey) -> Self {
         let mut nodes: HashMap<_, Vec<_>> = HashMap::new();
         for node in cluster.nodes() {
-            nodes.entry(identity.instance_of(node).unwrap_or_default()).or_default().push(node);
+            let instance = identity.instance_of(node).unwrap_or_default();
+            let is_older = survey.origins.get(&*instance).is_some_and(|origin| origin.is_after_the_drain_of(node));
+            if is_older && matches!(claim(node, &survey.group.id), Claim::Ours(_)) {
+                continue;
+            }
+            nodes.entry(instance).or_default().push(node);
         }
         Self(nodes)
     }
@@ -152,7 +159,7 @@ impl Census {
         let mut group = survey.group.clone();
         group.warnings.extend(survey.warnings_without_a_hook.iter().filter(|_| !memory.hooks.is_on()).cloned());
         group.warnings.extend(survey.warnings_without_notices.iter().filter(|_| !settings.has_notices).cloned());
-        let nodes = Nodes::of(cluster, identity);
+        let nodes = Nodes::of(cluster, identity, survey);
         note_failed_terminations(survey, settings, memory, now);
         remember(&group.instances, &nodes, memory, now);
         let offer = memory.looked_up.offer_for(&survey.blueprint).cloned();
@@ -220,7 +227,7 @@ impl Census {
             doomed: doomed.map(|node| node.id.clone()).collect(),
             shut_down: cluster.nodes().filter(is_shut_down).cloned().collect(),
             identity,
-            withdraws_by_name: survey.failed_places.is_some(),
+            failed_places: survey.failed_places.clone(),
             failed_place_with_a_node: survey
                 .failed_places
                 .iter()

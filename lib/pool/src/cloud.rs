@@ -66,7 +66,7 @@ pub struct Survey {
     /// Instances whose termination the cloud accepted and then failed, each with the reason. It is asked for again.
     pub failed_terminations: BTreeMap<String, String>,
     /// For a cloud that keeps an instance for each launch that failed: their IDs. They are not among the group's
-    /// instances, and [`Cloud::withdraw`] deletes only them, so the cloud picks no victim.
+    /// instances, and an order is withdrawn by [`Cloud::delete_failed_places`], so the cloud picks no victim.
     pub failed_places: Option<BTreeSet<String>>,
 }
 
@@ -136,7 +136,7 @@ pub trait Cloud: Send + Sync {
     /// How many groups [`Self::surveys`] reads for the price of one.
     const GROUPS_A_CALL: usize = 1;
 
-    /// Whether it has [`Self::withdraw`].
+    /// Whether it has [`Self::withdraw`] or [`Self::delete_failed_places`].
     const CAN_WITHDRAW: bool = false;
 
     /// The ID of the node's instance, as in [`Instance::id`]. Override it where one attribute is not enough.
@@ -187,6 +187,15 @@ pub trait Cloud: Send + Sync {
     /// Lowers desired capacity without naming an instance. Should that leave too many, the cloud must never end one
     /// that is protected.
     fn withdraw(&self, _name: &str, _desired: u32) -> impl Future<Output = Result<(), CloudError>> + Send {
+        async { Err(CloudError::Refused("this cloud cannot withdraw an order".into())) }
+    }
+
+    /// Deletes these of [`Survey::failed_places`], and lowers desired capacity by their number.
+    fn delete_failed_places(
+        &self,
+        _name: &str,
+        _places: &BTreeSet<String>,
+    ) -> impl Future<Output = Result<(), CloudError>> + Send {
         async { Err(CloudError::Refused("this cloud cannot withdraw an order".into())) }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use tidewright_nomad::Node;
 
 /// A launch template at one version.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,6 +34,16 @@ pub struct Blueprint {
 pub struct Origin {
     pub template: Option<Template>,
     pub machine_type: Option<String>,
+    /// A cloud that reuses instance IDs must give it, or an earlier machine's retirement would end this one.
+    pub created_at: Option<Timestamp>,
+}
+
+impl Origin {
+    /// Whether the node's last drain was of an earlier machine with the same ID.
+    pub(crate) fn is_after_the_drain_of(&self, node: &Node) -> bool {
+        let drained_at = node.last_drain.as_ref().and_then(|drain| drain.started_at.parse::<Timestamp>().ok());
+        drained_at.zip(self.created_at).is_some_and(|(drained_at, created_at)| drained_at < created_at)
+    }
 }
 
 /// A machine as the cloud sells it. Its node has less.

@@ -54,6 +54,7 @@ impl Retirement {
     ) -> Option<Self> {
         let Claim::Ours(mark) = claim(node, &group.id) else { return None };
         let member = members.iter().find(|member| member.instance.id == mark.instance);
+        let member = member.filter(|member| !member.origin.is_after_the_drain_of(node));
         // A client's state can move to another machine, and a machine can get new state.
         let superseded = member.and_then(|member| member.node.as_ref()).is_some_and(|current| current.id != node.id);
         if superseded || identity.instance_of(node).as_deref() != Some(&mark.instance) {

@@ -1,9 +1,18 @@
 //! What is remembered of one group: our writes that the cloud is still working on, and what came of the others.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use tidewright_pool::{Activities, Records};
+use tidewright_sdk::duration::between;
+
+use crate::Reading;
+
+/// How long a group may take to show a size that it has accepted.
+const LONGEST_LAG: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Write {
@@ -25,32 +34,67 @@ struct Failure {
     at: Timestamp,
 }
 
+struct Order {
+    size: u32,
+    sent_at: Timestamp,
+}
+
 #[derive(Default)]
 pub struct Ledger {
     pub under_way: Vec<Operation>,
     /// By instance ID, with the reason.
     pub failed_deletions: BTreeMap<String, String>,
     /// As of the last reading: what a deletion calls each instance, by its ID.
-    pub handles: BTreeMap<String, String>,
+    handles: BTreeMap<String, String>,
     duds: BTreeMap<String, Failure>,
-    failed_resize: Option<Failure>,
+    /// The most that the last reading shows the size could be.
+    highest_size: u32,
+    /// A size that was sent, and that no reading has shown yet.
+    unseen_order: Option<Order>,
+    /// Of the last order. It outlasts the duds that we delete, or that would pass for a success.
+    failure: Option<Failure>,
 }
 
 impl Ledger {
-    /// Whether an operation under way already does this. The group may not show it yet.
-    pub fn covers(&self, write: &Write) -> bool {
-        self.under_way.iter().any(|operation| match (&operation.write, write) {
-            // To send the smaller size would shrink the group, and the cloud would pick the victims.
-            (Write::Resize(ordered), Write::Resize(wanted)) => ordered >= wanted,
-            (Write::Delete(going), Write::Delete(wanted)) => wanted.iter().all(|instance| going.contains(instance)),
-            _ => false,
+    /// A size is absolute. One below the true size would shrink the group, and the cloud would pick the victims.
+    pub fn check_raise(&self, size: u32, now: Timestamp) -> Result<(), String> {
+        let unseen = self.unseen_order.as_ref().filter(|order| between(order.sent_at, now) < LONGEST_LAG);
+        match unseen {
+            Some(order) if size <= order.size => {
+                Err(format!("the group does not show the order for {} yet", order.size))
+            }
+            _ if size <= self.highest_size => Err(format!("the group may still have a size of {}", self.highest_size)),
+            _ => Ok(()),
+        }
+    }
+
+    /// The group may not show it yet.
+    pub fn is_deleting(&self, instances: &[String]) -> bool {
+        self.under_way.iter().any(|operation| match &operation.write {
+            Write::Delete(going) => instances.iter().all(|instance| going.contains(instance)),
+            Write::Resize(_) => false,
         })
+    }
+
+    /// None unless the group lists them all.
+    pub fn handles_of(&self, instances: &[String]) -> Option<Vec<String>> {
+        instances.iter().map(|id| self.handles.get(id).cloned()).collect()
+    }
+
+    pub fn duds_among(&self, instances: &BTreeSet<String>) -> Vec<String> {
+        instances.iter().filter(|id| self.duds.contains_key(*id)).cloned().collect()
     }
 
     pub fn begin(&mut self, write: Write, link: Option<String>, now: Timestamp) {
         match &write {
-            Write::Resize(_) => self.failed_resize = None,
-            Write::Delete(instances) => self.failed_deletions.retain(|instance, _| !instances.contains(instance)),
+            Write::Resize(size) => {
+                self.failure = None;
+                self.unseen_order = Some(Order { size: *size, sent_at: now });
+            }
+            Write::Delete(instances) => {
+                self.failure = self.newest_failure().cloned();
+                self.failed_deletions.retain(|instance, _| !instances.contains(instance));
+            }
         }
         self.under_way.extend(link.map(|link| Operation { link, write, began: now }));
     }
@@ -59,28 +103,30 @@ impl Ledger {
         let Some(index) = self.under_way.iter().position(|operation| operation.link == link) else { return };
         match (self.under_way.remove(index).write, failure) {
             (_, None) => {}
-            (Write::Resize(_), Some(why)) => self.failed_resize = Some(Failure { why, at: now }),
+            (Write::Resize(_), Some(why)) => self.failure = Some(Failure { why, at: now }),
             (Write::Delete(instances), Some(why)) => {
                 self.failed_deletions.extend(instances.into_iter().map(|id| (id, why.clone())))
             }
         }
     }
 
-    /// `duds` has the reason for each place that has failed to launch.
-    pub fn note(&mut self, handles: BTreeMap<String, String>, duds: &BTreeMap<String, String>, now: Timestamp) {
+    pub fn note(&mut self, reading: &Reading, now: Timestamp) {
         let first_seen = |id: &String| self.duds.get(id).map_or(now, |failure| failure.at);
-        self.duds =
-            duds.iter().map(|(id, why)| (id.clone(), Failure { why: why.clone(), at: first_seen(id) })).collect();
-        self.failed_deletions.retain(|instance, _| handles.contains_key(instance));
-        self.handles = handles;
+        let failure = |(id, why): (&String, &String)| (id.clone(), Failure { why: why.clone(), at: first_seen(id) });
+        self.duds = reading.duds.iter().map(failure).collect();
+        self.failed_deletions.retain(|instance, _| reading.handles.contains_key(instance));
+        self.handles = reading.handles.clone();
+        // The size is read before the list, and someone may have raised it in between.
+        self.highest_size = reading.size.max(reading.live_places());
+        self.unseen_order.take_if(|order| order.size <= reading.size);
     }
 
-    pub fn duds(&self) -> impl Iterator<Item = &String> {
-        self.duds.keys()
+    fn newest_failure(&self) -> Option<&Failure> {
+        self.duds.values().max_by_key(|failure| failure.at).or(self.failure.as_ref())
     }
 
     pub fn records(&self) -> Records {
-        let failure = self.duds.values().max_by_key(|failure| failure.at).or(self.failed_resize.as_ref());
+        let failure = self.newest_failure();
         let describe = |operation: &Operation| match &operation.write {
             Write::Resize(size) => format!("resizing to {size}"),
             Write::Delete(instances) => format!("deleting {}", instances.join(", ")),
@@ -95,14 +141,58 @@ impl Ledger {
     }
 }
 
-#[test]
-fn a_write_under_way_is_not_sent_again_and_never_undercut() {
-    let mut ledger = Ledger::default();
-    let delete = |id: &str| Write::Delete(vec![id.into()]);
-    ledger.begin(Write::Resize(10), Some("a".into()), Timestamp::UNIX_EPOCH);
-    ledger.begin(delete("vm_10"), Some("b".into()), Timestamp::UNIX_EPOCH);
-    let writes = [Write::Resize(6), Write::Resize(11), delete("vm_10"), delete("vm_1")];
-    assert_eq!(writes.each_ref().map(|write| ledger.covers(write)), [true, false, true, false]);
-    ledger.end("b", Some("no".into()), Timestamp::UNIX_EPOCH);
-    assert!(!ledger.covers(&delete("vm_10")) && ledger.failed_deletions.contains_key("vm_10"));
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const START: Timestamp = Timestamp::UNIX_EPOCH;
+
+    fn reading(size: u32, duds: &[&str]) -> Reading {
+        Reading {
+            size,
+            duds: duds.iter().map(|id| (id.to_string(), "none left".into())).collect(),
+            ..Reading::default()
+        }
+    }
+
+    #[test]
+    fn a_size_that_the_group_may_have_is_never_undercut() {
+        let mut ledger = Ledger::default();
+        let allowed = |ledger: &Ledger, now| [2, 6, 10, 11].map(|size| ledger.check_raise(size, now).is_ok());
+        ledger.note(&reading(1, &["a", "b", "c"]), START);
+        assert_eq!(allowed(&ledger, START), [false, true, true, true]);
+        ledger.begin(Write::Resize(10), None, START);
+        ledger.note(&reading(5, &[]), START);
+        assert_eq!(allowed(&ledger, START), [false, false, false, true]);
+        assert_eq!(allowed(&ledger, START + LONGEST_LAG), [false, true, true, true]);
+    }
+
+    #[test]
+    fn a_size_that_was_shown_and_has_fallen_can_be_ordered_again() {
+        let mut ledger = Ledger::default();
+        ledger.begin(Write::Resize(10), Some("slow".into()), START);
+        ledger.note(&reading(10, &[]), START);
+        ledger.note(&reading(8, &[]), START);
+        assert_eq!(ledger.check_raise(10, START), Ok(()));
+    }
+
+    #[test]
+    fn a_deletion_is_sent_again_only_once_it_has_failed() {
+        let mut ledger = Ledger::default();
+        ledger.begin(Write::Delete(vec!["vm_10".into()]), Some("link".into()), START);
+        assert!(ledger.is_deleting(&["vm_10".into()]) && !ledger.is_deleting(&["vm_1".into()]));
+        ledger.end("link", Some("no".into()), START);
+        assert!(!ledger.is_deleting(&["vm_10".into()]) && ledger.failed_deletions.contains_key("vm_10"));
+    }
+
+    #[test]
+    fn only_duds_that_were_judged_are_deleted_and_their_failure_outlasts_them() {
+        let mut ledger = Ledger::default();
+        ledger.note(&reading(2, &["judged", "new"]), START);
+        let duds = ledger.duds_among(&["judged".into(), "recovered".into()].into());
+        assert_eq!(duds, ["judged"]);
+        ledger.begin(Write::Delete(duds), None, START);
+        ledger.note(&reading(0, &[]), START);
+        assert_eq!(ledger.records().activities.launch_failure.as_deref(), Some("none left"));
+    }
 }

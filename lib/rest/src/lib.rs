@@ -5,8 +5,10 @@
 mod api;
 mod ledger;
 mod managed;
+mod reading;
 mod token;
 
 pub use api::{Answer, Api};
-pub use managed::{Managed, Manager, Progress, Reading};
+pub use managed::{Managed, Manager, Progress};
+pub use reading::Reading;
 pub use token::{Login, Token, ask_for_a_token, identity_service};

@@ -2,7 +2,7 @@
 
 use std::{
     borrow::Cow,
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Mutex, PoisonError},
     time::Duration,
 };
@@ -11,31 +11,21 @@ use jiff::Timestamp;
 use tidewright_pool::{Activities, Cloud, CloudError, Fingerprint, Group, Provider, Records, Survey, Vacancy};
 use tidewright_sdk::{Config, Description, Result, duration::between};
 
-use crate::ledger::{Ledger, Operation, Write};
+use crate::{
+    Reading,
+    ledger::{Ledger, Operation, Write},
+};
 
 /// An operation that has not ended by then is taken to have failed.
 const LONGEST_OPERATION: Duration = Duration::from_secs(2 * 3600);
+/// The same, for one that the cloud refuses to tell of. It may be gone, or beyond our rights.
+const LONGEST_UNSEEN: Duration = Duration::from_secs(300);
 
 /// By the group's full name. It belongs to the process, since operations go on through a reload.
 static LEDGERS: Mutex<BTreeMap<String, Ledger>> = Mutex::new(BTreeMap::new());
 
 fn ledger<T>(name: &str, work: impl FnOnce(&mut Ledger) -> T) -> T {
     work(LEDGERS.lock().unwrap_or_else(PoisonError::into_inner).entry(name.into()).or_default())
-}
-
-/// A group with all its instances. Maps are by instance ID.
-#[derive(Default)]
-pub struct Reading {
-    /// Its instances leave out the duds.
-    pub group: Group,
-    /// With their `tidewright/` names.
-    pub tags: BTreeMap<String, String>,
-    /// Places that have failed to launch and have never run, each with the reason.
-    pub duds: BTreeMap<String, String>,
-    /// What a deletion calls each instance and dud.
-    pub handles: BTreeMap<String, String>,
-    /// Why the cloud is replacing the instances itself, if it is.
-    pub rollout: Option<String>,
 }
 
 pub enum Progress {
@@ -76,37 +66,29 @@ impl<M: Manager> Managed<M> {
     /// Operations are asked after first, so that the reading shows what the ended ones did.
     async fn read(&self, name: &str) -> Result<Reading, CloudError> {
         for Operation { link, began, .. } in ledger(name, |ledger| ledger.under_way.clone()) {
+            let age = between(began, Timestamp::now());
             let failure = match self.0.progress(&link).await {
                 Ok(Progress::Done) => None,
                 Ok(Progress::Failed(why)) => Some(why),
-                // It may be gone, or beyond our rights. The group itself shows what it does.
-                Err(CloudError::Refused(_)) => None,
-                _ if between(began, Timestamp::now()) > LONGEST_OPERATION => Some("the operation never ended".into()),
+                Err(CloudError::Refused(why)) if age > LONGEST_UNSEEN => Some(why),
+                _ if age > LONGEST_OPERATION => Some("the operation never ended".into()),
                 Ok(Progress::UnderWay) | Err(_) => continue,
             };
             ledger(name, |ledger| ledger.end(&link, failure, Timestamp::now()));
         }
         let reading = self.0.read(name).await?;
-        ledger(name, |ledger| ledger.note(reading.handles.clone(), &reading.duds, Timestamp::now()));
+        ledger(name, |ledger| ledger.note(&reading, Timestamp::now()));
         Ok(reading)
     }
 
-    async fn write(&self, name: &str, write: Write) -> Result<(), CloudError> {
-        if ledger(name, |ledger| ledger.covers(&write)) {
+    async fn delete_once(&self, name: &str, instances: Vec<String>) -> Result<(), CloudError> {
+        if ledger(name, |ledger| ledger.is_deleting(&instances)) {
             return Ok(());
         }
-        let link = match &write {
-            Write::Resize(size) => self.0.resize(name, *size).await?,
-            Write::Delete(instances) => {
-                let handles =
-                    ledger(name, |ledger| instances.iter().map(|id| ledger.handles.get(id).cloned()).collect());
-                let handles: Option<Vec<String>> = handles;
-                self.0
-                    .delete(name, &handles.ok_or(CloudError::Busy("the group no longer lists the instance".into()))?)
-                    .await?
-            }
-        };
-        ledger(name, |ledger| ledger.begin(write, link, Timestamp::now()));
+        let handles = ledger(name, |ledger| ledger.handles_of(&instances));
+        let handles = handles.ok_or(CloudError::Busy("the group no longer lists the instance".into()))?;
+        let link = self.0.delete(name, &handles).await?;
+        ledger(name, |ledger| ledger.begin(Write::Delete(instances), link, Timestamp::now()));
         Ok(())
     }
 }
@@ -141,9 +123,10 @@ impl<M: Manager> Cloud for Managed<M> {
     }
 
     async fn survey(&self, name: &str) -> Result<Survey, CloudError> {
-        let Reading { group, tags, duds, .. } = self.read(name).await?;
+        let Reading { group, tags, duds, origins, .. } = self.read(name).await?;
         let mut survey = Survey::from(group);
         survey.tags = tags;
+        survey.origins = origins;
         survey.failed_places = Some(duds.into_keys().collect());
         survey.failed_terminations = ledger(name, |ledger| ledger.failed_deletions.clone());
         Ok(survey)
@@ -162,22 +145,28 @@ impl<M: Manager> Cloud for Managed<M> {
     }
 
     async fn raise_desired(&self, name: &str, desired: u32) -> Result<(), CloudError> {
-        self.write(name, Write::Resize(desired)).await
+        ledger(name, |ledger| ledger.check_raise(desired, Timestamp::now())).map_err(CloudError::Busy)?;
+        let answer = self.0.resize(name, desired).await;
+        // A resize whose reply was lost may have been taken.
+        if let Ok(_) | Err(CloudError::Unsure(_)) = answer {
+            let link = answer.clone().ok().flatten();
+            ledger(name, |ledger| ledger.begin(Write::Resize(desired), link, Timestamp::now()));
+        }
+        answer.map(drop)
     }
 
-    /// It deletes the duds of the reading that the pool has just judged. To lower the size would let the cloud pick victims.
-    async fn withdraw(&self, name: &str, _desired: u32) -> Result<(), CloudError> {
-        let duds = ledger(name, |ledger| ledger.duds().cloned().collect::<Vec<_>>());
+    async fn delete_failed_places(&self, name: &str, places: &BTreeSet<String>) -> Result<(), CloudError> {
+        let duds = ledger(name, |ledger| ledger.duds_among(places));
         if duds.is_empty() {
             return Err(CloudError::Refused(
                 "the failed order left no instance to delete; lower the group's size yourself".into(),
             ));
         }
-        self.write(name, Write::Delete(duds)).await
+        self.delete_once(name, duds).await
     }
 
     /// The place is always closed. If it is still wanted, the policy orders it again.
     async fn terminate_in(&self, name: &str, instance: &str, _: Vacancy) -> Result<(), CloudError> {
-        self.write(name, Write::Delete(vec![instance.into()])).await
+        self.delete_once(name, vec![instance.into()]).await
     }
 }

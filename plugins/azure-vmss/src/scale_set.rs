@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
-use tidewright_pool::{Group, Instance, Lifecycle};
+use tidewright_pool::{Group, Instance, Lifecycle, Origin};
 use tidewright_rest::Reading;
 use tidewright_sdk::duration::between;
 
@@ -57,9 +57,20 @@ impl Machine {
         self.status("PowerState/running").is_some()
     }
 
+    fn created_at(&self) -> Option<Timestamp> {
+        self.properties["timeCreated"].as_str()?.parse().ok()
+    }
+
+    /// A uniform set may give a deleted machine's name to a new one.
+    fn origin(&self) -> Origin {
+        let mut origin = Origin::default();
+        origin.created_at = self.created_at();
+        origin
+    }
+
     /// Why it failed to launch, if it did.
     fn failure(&self, now: Timestamp) -> Option<String> {
-        let created: Timestamp = self.properties["timeCreated"].as_str()?.parse().ok()?;
+        let created = self.created_at()?;
         let is_off = self.status("PowerState/").is_none() || self.status("PowerState/deallocated").is_some();
         let failed = self.status("ProvisioningState/failed").filter(|_| self.state() == "Failed")?;
         let why = failed["message"].as_str().or(failed["code"].as_str())?;
@@ -84,6 +95,14 @@ impl Machine {
     }
 }
 
+/// Capacity may fall only when a deletion ends. Until then, the place must not pass for one that is being filled.
+fn without_deletions(capacity: u32, machines: &[Machine]) -> u32 {
+    let deleting = machines.iter().filter(|machine| machine.state() == "Deleting").count() as u32;
+    let staying = machines.len() as u32 - deleting;
+    let beyond_those = capacity.saturating_sub(staying);
+    capacity - beyond_those.min(deleting)
+}
+
 impl ScaleSet {
     pub fn is_flexible(&self) -> bool {
         self.properties["orchestrationMode"] == "Flexible"
@@ -95,19 +114,21 @@ impl ScaleSet {
             capacity.is_none().then(|| "the scale set has no capacity, so it cannot launch machines".into());
         let deleting =
             (self.properties["provisioningState"] == "Deleting").then(|| "the scale set is being deleted".into());
+        let size = capacity.unwrap_or(0);
         let group = Group {
             id: self.id.to_lowercase(),
-            desired: capacity.unwrap_or(0),
+            desired: without_deletions(size, &machines),
             max: MOST_MACHINES,
             unusable: deleting.or(no_profile),
             warnings: self.warnings(),
             ..Group::default()
         };
-        let mut reading = Reading { group, tags: self.hints(), ..Reading::default() };
+        let mut reading = Reading { group, size, tags: self.hints(), ..Reading::default() };
         for machine in machines {
             let id = instance_id(resource_group, &machine.name);
             let handle = if self.is_flexible() { Some(&machine.name) } else { machine.instance_id.as_ref() };
             reading.handles.extend(handle.map(|handle| (id.clone(), handle.clone())));
+            reading.origins.insert(id.clone(), machine.origin());
             match machine.failure(now) {
                 Some(why) => drop(reading.duds.insert(id, why)),
                 None => reading.group.instances.push(machine.instance(id)),
@@ -150,4 +171,15 @@ fn only_a_young_machine_that_failed_and_is_off_is_a_dud() {
     };
     assert!(is_a_dud("", 60) && is_a_dud("PowerState/deallocated", 60));
     assert!(!is_a_dud("PowerState/running", 60) && !is_a_dud("PowerState/starting", 60) && !is_a_dud("", 4000));
+}
+
+#[test]
+fn a_machine_that_is_being_deleted_holds_no_place_whenever_capacity_falls() {
+    let machines = ["Succeeded", "Succeeded", "Deleting"].map(|state| Machine {
+        name: "vm".into(),
+        instance_id: None,
+        zones: None,
+        properties: serde_json::json!({ "provisioningState": state }),
+    });
+    assert_eq!([1, 2, 3, 5].map(|capacity| without_deletions(capacity, &machines)), [1, 2, 2, 4]);
 }

@@ -74,7 +74,7 @@ impl GroupManager {
         let is_updating = self.rest["updatePolicy"]["type"] == "PROACTIVE"
             && self.rest["status"]["versionTarget"]["isReached"] == false;
         let rollout = is_updating.then(|| "a rolling update is under way, which holds scale-in".into());
-        let mut reading = Reading { group, tags: self.hints(), rollout, ..Reading::default() };
+        let mut reading = Reading { group, size: self.target_size, tags: self.hints(), rollout, ..Reading::default() };
         for managed in &instances {
             let Some((zone, name)) = managed.zone_and_name() else { continue };
             let id = instance_id(zone, name);

@@ -34,8 +34,11 @@ impl<C: Cloud, N: Nomad> GroupEngine<'_, C, N> {
                 }
                 answer?;
             }
-            Step::Withdraw { group, to, .. } => {
-                let answer = self.outside.cloud.withdraw(group, *to).await;
+            Step::Withdraw { group, to, places, .. } => {
+                let answer = match places {
+                    Some(places) => self.outside.cloud.delete_failed_places(group, places).await,
+                    None => self.outside.cloud.withdraw(group, *to).await,
+                };
                 self.cloud().note_write(group);
                 answer?;
             }

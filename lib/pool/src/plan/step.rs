@@ -1,6 +1,6 @@
 //! The writes that a plan can ask for. Each reads as a line of the log.
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use tidewright_nomad::Node;
 
@@ -22,6 +22,8 @@ pub enum Step {
         group: String,
         from: u32,
         to: u32,
+        /// The instances to delete, on a cloud that keeps one for each failed launch.
+        places: Option<BTreeSet<String>>,
     },
     /// The first write of a retirement, and its only cordon.
     StartDrain {
@@ -111,7 +113,7 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Raise { group, from, to } => write!(f, "raised the desired capacity of {group} from {from} to {to}"),
-            Self::Withdraw { group, from, to } => {
+            Self::Withdraw { group, from, to, .. } => {
                 write!(f, "withdrew the failed order of {group}: its desired capacity went from {from} to {to}")
             }
             Self::StartDrain { node, mark, .. } => {

@@ -52,10 +52,15 @@ pub fn withdrawal(Snapshot { census, settings, memory, now }: Snapshot, cluster:
         }
     };
     // Our hook has any victim drained first.
-    let is_safe = memory.hooks.is_on() || census.withdraws_by_name;
+    let is_safe = memory.hooks.is_on() || census.failed_places.is_some();
     let is_exposed = |member: &&Member| member.is_live() && !member.instance.protected && !is_safe;
     match census.members.iter().filter(is_exposed).find(|member| !is_idle(member)) {
         Some(member) => Err(Stands::WorkAtRisk { instance: member.instance.id.clone() }),
-        None => Ok(Step::Withdraw { group: settings.group.clone(), from: group.desired, to }),
+        None => Ok(Step::Withdraw {
+            group: settings.group.clone(),
+            from: group.desired,
+            to,
+            places: census.failed_places.clone(),
+        }),
     }
 }

@@ -1,0 +1,33 @@
+//! What one read of a group gives.
+
+use std::collections::BTreeMap;
+
+use tidewright_pool::{Group, Lifecycle, Origin};
+
+/// A group with all its instances. Maps are by instance ID.
+#[derive(Default)]
+pub struct Reading {
+    /// Its instances leave out the duds.
+    pub group: Group,
+    /// The size as the cloud states it. It may still count instances that are being deleted.
+    pub size: u32,
+    pub origins: BTreeMap<String, Origin>,
+    /// With their `tidewright/` names.
+    pub tags: BTreeMap<String, String>,
+    /// Places that have failed to launch and have never run, each with the reason.
+    pub duds: BTreeMap<String, String>,
+    /// What a deletion calls each instance and dud.
+    pub handles: BTreeMap<String, String>,
+    /// Why the cloud is replacing the instances itself, if it is.
+    pub rollout: Option<String>,
+}
+
+impl Reading {
+    /// The listed places that count against the size.
+    pub fn live_places(&self) -> u32 {
+        let instances = self.group.instances.iter();
+        let live =
+            instances.filter(|instance| matches!(instance.lifecycle, Lifecycle::Launching | Lifecycle::InService));
+        (live.count() + self.duds.len()) as u32
+    }
+}
