@@ -49,6 +49,7 @@ def test_a_queue_takes_workers_from_zero_to_a_steady_count_and_back(stage):
     for number in range(20):
         queue.send(f"work {number}")
     agent.says("0 messages are visible and 20 in flight", "workers")
+    agent.says("backlog needs 2 allocations", "workers")
     throughout(lambda: nomad.count("workers") == len(nomad.running("workers")) == 2, "two workers run", 4)
 
     finish.touch()

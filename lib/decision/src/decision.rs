@@ -98,7 +98,7 @@ impl Decision {
             leaving: 0,
             min: bounds.min(),
             max: bounds.max(),
-            unit: Some(policy.kind.unit()),
+            unit: Some(policy.unit()),
             dry_run: policy.dry_run,
             deciding_check: None,
             reasons: Reasons::default(),

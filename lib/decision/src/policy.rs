@@ -41,12 +41,6 @@ pub enum PolicyKind {
     Horizontal,
 }
 
-impl PolicyKind {
-    pub fn unit(self) -> Unit {
-        if self == Self::Cluster { Unit::Node } else { Unit::Allocation }
-    }
-}
-
 /// What a check without data means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnError {
@@ -163,6 +157,12 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// A file's policy has the type `cluster` unless it says otherwise, even if it scales a task group.
+    pub fn unit(&self) -> Unit {
+        let names_a_task_group = ["Job", "Group"].iter().all(|key| self.target.keys.contains_key(*key));
+        if names_a_task_group || self.kind == PolicyKind::Horizontal { Unit::Allocation } else { Unit::Node }
+    }
+
     pub fn is_on_schedule(&self, now: Timestamp) -> bool {
         self.schedule.as_ref().is_none_or(|schedule| schedule.is_open(now))
     }

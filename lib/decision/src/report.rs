@@ -29,7 +29,7 @@ pub fn stance(policy: &Policy, check: &Check, finding: &Finding, count: u32) -> 
         _ => None,
     };
     let grounds = cause.map_or_else(|| Grounds::Working(why(finding)), Grounds::Cause);
-    Stance { check: check.name.clone(), count, unit: policy.kind.unit(), grounds }
+    Stance { check: check.name.clone(), count, unit: policy.unit(), grounds }
 }
 
 pub fn of_check(check: &Check, finding: &Finding, vote: Vote, serving: u32) -> CheckReport {
