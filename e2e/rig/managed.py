@@ -46,7 +46,7 @@ class Member:
 
 @dataclass
 class Operation:
-    name: str = field(default_factory=lambda: uuid.uuid4().hex)
+    name: str = field(default_factory=lambda: f"operation-{uuid.uuid4().hex}")
     is_done: bool = False
     failure: str = ""
 

@@ -71,7 +71,7 @@ def test_a_static_node_in_the_pool_is_not_bought_again(stage):
     static = Client(stage.nomad, node_class="work", cpu_total_compute=4000)
     stage.nomad.run("resident", 1, 3900, node=static.id)
     stage.pool_policy(REQUIRED, low=0, evaluation_interval="1h")
-    assert stage.agent().says("count only as room")["desired"] == 0
+    assert stage.agent().says("counts only as room")["desired"] == 0
     stage.nomad.run("first", 1, 600)
     stage.nomad.run("second", 2, 600)
     throughout(lambda: stage.group.desired == 3, "there is a node for each allocation", 2)

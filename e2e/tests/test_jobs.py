@@ -100,7 +100,7 @@ def test_a_reload_is_all_or_nothing_and_keeps_flags_and_cooldowns(stage):
     good = agent.config.read_text()
     for broken, cause in [
         ("nomad {", "agent.hcl:1"),
-        (good.replace(stage.to_prometheus.url, "http://127.0.0.1:1") + plugin("apm", "datadog"), "Go plugin binary"),
+        (good.replace(stage.to_prometheus.url, "http://127.0.0.1:1") + plugin("apm", "instana"), "Go plugin binary"),
     ]:
         agent.config.write_text(broken)
         with pytest.raises(urllib.error.HTTPError) as refused:

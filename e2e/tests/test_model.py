@@ -5,8 +5,7 @@ import pytest
 from rig.scheduler_trial import trial
 
 
-@pytest.mark.every_nomad
-@pytest.mark.parametrize("first", [0, 250])
+@pytest.mark.parametrize(("nomad_program", "first"), [("nomad", 0), ("nomad", 250), ("nomad-oldest", 500)])
 def test_the_model_never_approves_what_nomad_cannot_place(stage, first):
     stage.nomad_options = {"heartbeat_grace": "24h"}
     tally, wrong = trial(stage.nomad, range(first, first + 250))

@@ -19,7 +19,7 @@ def settled_pool(stage, size, **target):
     stage.gauge("want", size)
     stage.pool_policy(WANT, ALLOCATED, target=target)
     agent = stage.agent()
-    agent.says("serving nodes")
+    agent.says(f"on {size} serving node")
     return agent
 
 

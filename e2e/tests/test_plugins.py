@@ -197,7 +197,8 @@ def test_a_go_host_drives_our_plugins(stage, go_programs):
         host("aws-asg", nomad_address=stage.nomad.url),
         {"aws_asg_name": stage.group.name, "node_class": "work"},
     )
-    assert target("Status", config=keys) == {"ready": True, "count": "2"}
+    status = target("Status", config=keys)
+    assert (status["ready"], status["count"], list(status["meta"])) == (True, "2", ["tidewright.figures"])
     assert target("Scale", config=keys, action={"count": 2, "direction": 2})["error"] == "Aborted"
     assert target("Scale", config=keys | {"dry-run": "true"}, action={"count": -1, "direction": 1}) == {}
     throughout(lambda: not stage.nomad.cordoned(), "a dry run drains nothing", 1)

@@ -46,7 +46,7 @@ def test_one_class_in_two_datacenters_is_two_pools(stage):
         run["decision"] for run in agent.api("history", policy="pool") if run["decision"]["outcome"] == "scale_in"
     ]
     assert (round(action["checks"][0]["value"], 3), action["count"], action["desired"]) == (7.506, 2, 1)
-    assert 'it has datacenter "north", not "west"' in agent.cli("explain", "pool")
+    assert 'it has datacenter "north", not "west"' in agent.cli("explain", "-all-nodes", "pool")
 
 
 def test_one_check_that_holds_keeps_the_pool(stage):

@@ -114,7 +114,7 @@ def test_the_example_job_runs_two_copies_apart_and_off_the_pool(stage):
     stage.nomad.api("var/nomad/jobs/tidewright", {"Items": {"api_token": "shared"}}, "PUT")
     policy = stage.pool_policy(check("required_nodes")).read_text()
     urls = start_copies(stage, example_job(stage, policy, scaled_classes='["work"]'))
-    assert set(stage.nomad.running("tidewright")) == hosts
+    until(lambda: set(stage.nomad.running("tidewright")) == hosts, "copy on each host")
 
     def ask(url, *words):
         return cli(*words, env={"TIDEWRIGHT_ADDR": url, "TIDEWRIGHT_TOKEN": "shared"}).stdout

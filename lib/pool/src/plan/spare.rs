@@ -47,7 +47,7 @@ pub fn required_nodes(
     }
     let spare = spare_nodes(planner, pool, cluster, own_alloc);
     let room = match (spare.nodes.len(), serving) {
-        (_, 0) => "the pool is empty".into(),
+        (_, 0) => "the target has no serving node".into(),
         (0, _) => "no node could be emptied".into(),
         (spare, _) => format!("{spare} of {} could be emptied", counted(serving, "serving node", "serving nodes")),
     };
