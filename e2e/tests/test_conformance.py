@@ -144,16 +144,15 @@ def test_a_deletion_whose_operation_fails_is_explained(stage, cloud):
 @on("azure-uniform")
 def test_a_new_machine_with_a_retired_ones_name_is_kept(stage, cloud):
     group = cloud.add_group("workers", 2).group
+    first = group.members
     stage.gauge("want", 1)
-    cloud.policy(WANT, target={"node_selector_strategy": "oldest_create_index", "retry_interval": "1s"})
+    cloud.policy(WANT, target={"retry_interval": "1s"})
     agent = cloud.agent()
     until(lambda: len(group.members) == 1, "deletion")
+    (retired,) = [member for member in first if member not in group.members]
     agent.says('"leaving": 0')
-    group.reuse_number(1)
+    group.reuse_number(retired.number)
     group.operation_takes = 7
     stage.gauge("want", 2)
     agent.says('"serving": 2')
-    assert group.terminated == ["workers_1"] and {member.name for member in group.members} == {
-        "workers_1",
-        "workers_10",
-    }
+    assert group.terminated == [retired.name] == [group.members[-1].name]
