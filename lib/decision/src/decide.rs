@@ -134,7 +134,7 @@ impl<'a> Draft<'a> {
             self.deciding = Some(index);
             return self.hold(Reason::CheckFailed { check, why });
         }
-        if let Some((index, wanted)) = vote::winner(checks, votes, self.count) {
+        if let Some((index, wanted)) = vote::winner(checks, self.situation.findings, votes, self.count) {
             self.deciding = Some(index);
             self.want(wanted, self.explain_winner(index, votes));
         }

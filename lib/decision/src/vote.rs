@@ -82,8 +82,9 @@ impl Finding {
 }
 
 /// The index of the winning vote and the count that it stands for. Up beats hold beats down, which is the order of
-/// their counts; a tie goes to the earlier check. In a named group, a hold yields to any count.
-pub(crate) fn winner(checks: &[Check], votes: &[Vote], count: u32) -> Option<(usize, u32)> {
+/// their counts. In a named group, a hold yields to any count. A tie goes to the check that asks for the most of what is
+/// starting, and then to the earlier one.
+pub(crate) fn winner(checks: &[Check], findings: &[Finding], votes: &[Vote], count: u32) -> Option<(usize, u32)> {
     let ballots = || checks.iter().zip(votes);
     let yields = |check: &Check| {
         !check.group.is_empty()
@@ -96,5 +97,9 @@ pub(crate) fn winner(checks: &[Check], votes: &[Vote], count: u32) -> Option<(us
         Vote::OffSchedule => None,
     };
     let counts = ballots().enumerate().filter_map(|(index, (check, vote))| Some((index, stands_for(check, vote)?)));
-    counts.min_by_key(|(_, wanted)| std::cmp::Reverse(*wanted))
+    let raised_to = |index: usize| match findings[index] {
+        Finding::Answered { answer: Answer::Up(asked), .. } => Some(asked),
+        _ => None,
+    };
+    counts.min_by_key(|(index, wanted)| std::cmp::Reverse((*wanted, raised_to(*index))))
 }

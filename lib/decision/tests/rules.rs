@@ -181,6 +181,13 @@ fn policies_of_one_target_do_not_fight_over_limits() {
 }
 
 #[test]
+fn the_check_that_wants_the_starting_capacity_explains_the_hold() {
+    let mut bench = Bench::new(2);
+    bench.capacity.starting = 3;
+    bench.expect(0, &[says(Hold), says(Up(13))], 13, "already_ordered");
+}
+
+#[test]
 fn starting_capacity_is_not_ordered_twice_and_holds_scale_in_for_15_minutes() {
     let mut bench = Bench::new(1);
     bench.capacity.starting = 3;
