@@ -19,12 +19,12 @@ from rig.relay import Relay
 from rig.tidewright import block, check, plugin, scaling
 
 
-def asking(stage, address, *checks, **keys):
+def asking(stage, address, *checks, driver="prometheus", **keys):
     """An agent whose policy, `web`, reads a store at this address."""
     stage.nomad.submit("web", 2)
     target = block('target "nomad-target"', Job="web", Group="g")
     stage.write(scaling("web", *(checks or [check("vector(3)", source="store")]), target))
-    return stage.agent(plugin("apm", "store", "prometheus", address=address, **keys))
+    return stage.agent(plugin("apm", "store", driver, address=address, **keys))
 
 
 def store(stage, answer, headers=None):
@@ -150,4 +150,4 @@ def test_a_query_is_signed_as_botocore_signs_it(stage):
         return one_point() if sent.endswith(f"Signature={signature}") else (403, "the signature does not match")
 
     workspace = stage.enter_context(closing(Site(answer))).url + "/workspaces/ws-1"
-    asking(stage, workspace, aws_sigv4=True, aws_region="eu-west-1").says('"starting": 3', "web")
+    asking(stage, workspace, driver="aws-prometheus", aws_region="eu-west-1").says('"starting": 3', "web")

@@ -1,145 +1,30 @@
-//! The `prometheus` APM: sends PromQL unchanged, over a few connections.
+//! The `prometheus` APM.
 
-mod access;
-mod reply;
+use tidewright_http::{RequestBuilder, token_in};
+use tidewright_prometheus::{Prometheus, Proof, Proven};
+use tidewright_sdk::{Config, Description, Key, KeyType, Result, apm};
 
-use std::{
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    time::Duration,
-};
-
-use access::{Proof, Proven};
-use jiff::Timestamp;
-use reply::Reply;
-use tidewright_http::{Http, Method, Options, StatusCode, body_of, web_url};
-use tidewright_sdk::{
-    Apm, Config, Description, Error, Key, KeyType, Plugin, Result, Secrets, Traits,
-    apm::{self, Range, Series},
-    duration,
-};
-use tokio::sync::Semaphore;
-
-const TIMEOUT: Duration = Duration::from_secs(10);
-const CONNECTIONS: usize = 8;
-/// Prometheus refuses a range of more than 11,000 points.
-const MOST_POINTS: u64 = 10_800;
-/// Unless they are told this, Thanos and VictoriaMetrics answer from the stores that happen to be up.
-const WHOLE_ANSWERS: [(&str, &str); 2] = [("partial_response", "false"), ("deny_partial_response", "1")];
-
-type Parameters = Vec<(&'static str, String)>;
-
-struct Prometheus {
-    http: Http,
-    proof: Proof,
-    slots: Semaphore,
-    /// The server takes no parameters but Prometheus's own, so [`WHOLE_ANSWERS`] is left out.
-    is_strict: AtomicBool,
+struct TokenFile {
+    path: Option<String>,
 }
 
-impl Plugin for Prometheus {
+impl Proof for TokenFile {
     fn describe() -> Description {
-        let description = Description::new("prometheus", env!("CARGO_PKG_VERSION"))
-            .with_keys([Key::plugin("address", KeyType::Text).required()])
-            .with_keys(access::keys());
-        Description { ranges_compose: true, ..description }
+        Description::new("prometheus", env!("CARGO_PKG_VERSION"))
+            .with_keys([Key::plugin("bearer_token_file", KeyType::Text)])
     }
 
-    fn traits() -> Option<Traits> {
-        Some(Traits { gives_a_point_a_second: true, ..Traits::default() })
+    async fn new(config: &Config) -> Result<Self> {
+        Ok(Self { path: config.text("bearer_token_file").map(Into::into) })
     }
 
-    async fn configure(config: Config, _: Option<&Self>) -> Result<Self> {
-        let url = web_url(config.required("address")?)
-            .ok_or_else(|| Error::failed("`address` is not a URL; write one such as http://prometheus:9090"))?;
-        let credentials = access::credentials(&config)?;
-        // Most replies are tiny, and compressing one costs Prometheus more than the query does.
-        let options = Options { tls: access::tls(&config)?, credentials, gzip: false, ..Options::default() };
-        let proof = Proof::new(&config).await?;
-        Ok(Self { http: Http::new(url, options)?, proof, slots: Semaphore::new(CONNECTIONS), is_strict: false.into() })
-    }
-}
-
-/// The API path and the parameters of a query.
-fn parameters(query: &str, Range { from, to }: Range, spacing: Duration) -> (&'static str, Parameters) {
-    let seconds = |time: Timestamp| format!("{:.3}", time.as_millisecond() as f64 / 1000.0);
-    if from == to {
-        return ("query", vec![("query", query.into()), ("time", seconds(to))]);
-    }
-    let window = duration::between(from, to).as_secs();
-    let step = window.div_ceil(MOST_POINTS).max(spacing.as_secs()).max(1);
-    // Steps count from the start. Move it so that the last one lands on the end, which is the point that matters.
-    let start = duration::before(to, Duration::from_secs(window / step * step));
-    (
-        "query_range",
-        vec![("query", query.into()), ("start", seconds(start)), ("end", seconds(to)), ("step", step.to_string())],
-    )
-}
-
-impl Prometheus {
-    async fn send(&self, method: Method, path: &str, parameters: &Parameters) -> Result<Reply> {
-        let request = self.http.request(method.clone(), &["api", "v1", path]);
-        let request = if method == Method::POST { request.form(parameters) } else { request.query(parameters) };
-        let Proven { request, secret } = self.proof.add_to(request).await?;
-        let reply = self.http.send(request).await.map_err(Error::Failed)?;
-        let status = reply.status();
-        let mut body = body_of(reply).await.map_err(Error::Failed)?;
-        if let Some(secret) = secret.filter(|_| !status.is_success()) {
-            body = Secrets::one(&secret).hide(&String::from_utf8_lossy(&body)).into();
-        }
-        Ok(Reply { status, body })
-    }
-
-    async fn post_or_get(&self, path: &str, parameters: &Parameters) -> Result<Reply> {
-        let reply = self.send(Method::POST, path, parameters).await?;
-        match reply.status {
-            StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED => {
-                self.send(Method::GET, path, parameters).await
-            }
-            _ => Ok(reply),
-        }
-    }
-
-    async fn fetch(&self, query: &str, range: Range, spacing: Duration) -> Result<Vec<Series>> {
-        let _slot = self.slots.acquire().await?;
-        let (path, parameters) = parameters(query, range, spacing);
-        if !self.is_strict.load(Relaxed) {
-            let whole = WHOLE_ANSWERS.map(|(name, value)| (name, value.to_owned()));
-            let reply = self.post_or_get(path, &[parameters.as_slice(), &whole].concat()).await?;
-            if !reply.refuses_parameter("partial_response") || query.contains("partial_response") {
-                return reply.series();
-            }
-            self.is_strict.store(true, Relaxed);
-        }
-        self.post_or_get(path, &parameters).await?.series()
-    }
-}
-
-impl Apm for Prometheus {
-    async fn query(&self, query: &str, range: Range) -> Result<Vec<Series>> {
-        self.query_spaced(query, range, Duration::ZERO).await
-    }
-
-    async fn query_spaced(&self, query: &str, range: Range, spacing: Duration) -> Result<Vec<Series>> {
-        let fetched = tokio::time::timeout(TIMEOUT, self.fetch(query, range, spacing)).await;
-        fetched
-            .unwrap_or(Err(Error::failed("no answer in 10s")))
-            .map_err(|error| Error::failed(format!("Prometheus: {error}")))
+    async fn add_to(&self, request: RequestBuilder) -> Result<Proven> {
+        let Some(path) = &self.path else { return Ok(Proven { request, secret: None }) };
+        let token = token_in(path)?;
+        Ok(Proven { request: request.bearer_auth(&token), secret: Some(token) })
     }
 }
 
 fn main() -> std::process::ExitCode {
-    apm::serve::<Prometheus>()
-}
-
-#[test]
-fn a_long_range_takes_longer_steps_that_end_on_time() {
-    let to = Timestamp::from_second(2_000_000).unwrap();
-    let sent = |window| {
-        let range = Range { from: duration::before(to, Duration::from_secs(window)), to };
-        let (_, parameters) = parameters("q", range, Duration::ZERO);
-        parameters[1..].iter().map(|(_, value)| value.as_str()).collect::<Vec<_>>().join(" ")
-    };
-    assert_eq!(sent(0), "2000000.000");
-    assert_eq!(sent(60), "1999940.000 2000000.000 1");
-    assert_eq!(sent(1_000_000), "1000064.000 2000000.000 93");
+    apm::serve::<Prometheus<TokenFile>>()
 }
