@@ -25,6 +25,8 @@ use crate::{
 
 /// Many policies that start together are spread by this much each, within their interval.
 const STAGGER: Duration = Duration::from_millis(5);
+/// They fall due this many at a time. Waking the agent and its plugins costs more than an evaluation does.
+const BATCH: u32 = 20;
 /// A task that has crashed is started again after this long.
 const REST: Duration = Duration::from_secs(1);
 
@@ -117,11 +119,13 @@ impl Ledger {
         let mut before = std::mem::take(&mut self.current);
         let spread = STAGGER * specs.len() as u32;
         let mut starts = Vec::new();
+        let first_start = Instant::now();
         let mut staggered = 0;
         for spec in specs {
             let id = &spec.policy.id;
             self.targets.entry(spec.target.clone()).or_default().policies.push(spec.clone());
-            let start_at = Instant::now() + spread.min(spec.policy.interval) * staggered / specs.len() as u32;
+            let in_earlier_batches = staggered / BATCH * BATCH;
+            let start_at = first_start + spread.min(spec.policy.interval) * in_earlier_batches / specs.len() as u32;
             let serial = match before.get(id).copied().filter(|serial| self.continues_as(*serial, spec)) {
                 Some(serial) => {
                     before.remove(id);
