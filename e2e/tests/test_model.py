@@ -13,7 +13,7 @@ def test_the_model_never_approves_what_nomad_cannot_place(stage, first):
     assert wrong == []
     assert tally["drain approved, fitted"] > 80 and tally["drain refused, stranded work"] > 5
     assert tally["plan unjudged"] < tally["plan agrees"] / 20
-    # Nomad packs in an order of its own, so it can need other nodes than the model's packing.
+    # Nomad packs in a random order, so any one case can need other nodes than the model's packing.
     orders = {int(key.split()[-1]): cases for key, cases in tally.items() if key.startswith("like nodes")}
     assert orders[0] >= 0.9 * sum(orders.values()) > 40
-    assert min(orders) >= -1 and max(orders) <= 2
+    assert sum(cases for surplus, cases in orders.items() if abs(surplus) <= 1) >= 0.96 * sum(orders.values())

@@ -45,7 +45,8 @@ def test_a_full_pool_rolls_with_nothing_blocked_through_a_kill_and_a_change_of_l
     until(lambda: len(set(old) & stage.nomad.cordoned()) and len(stage.group.terminated) == 1, "second drain", 60)
     first.signal(signal.SIGKILL)
     until(lambda: has_replaced(stage, old), "end of the roll", 90)
-    assert not was_ever_blocked(stage) and len(stage.nomad.running("web")) == 6
+    until(lambda: len(stage.nomad.running("web")) == 6, "start of the last allocation that moved")
+    assert not was_ever_blocked(stage)
     assert max(int(asked["DesiredCapacity"]) for _, asked in stage.group.writes if asked["Action"] == UPDATE) == 4
     assert "outdated" in second.cli("history", "-json", "pool")
     # The same question does see work that is blocked.

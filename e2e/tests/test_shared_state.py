@@ -22,7 +22,7 @@ def test_two_groups_of_one_pool_do_not_count_on_each_others_room(stage):
     stage.agent()
     until(lambda: stage.group.desired + other.desired == 3, "one scale-in", 60)
     throughout(lambda: stage.group.desired + other.desired == 3 and len(stage.nomad.cordoned()) == 1, "no more go")
-    assert len(stage.nomad.running("web")) == 5
+    until(lambda: len(stage.nomad.running("web")) == 5, "start of every allocation")
 
 
 def test_history_has_what_the_target_did(stage):
