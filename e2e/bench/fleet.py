@@ -219,7 +219,7 @@ def wake(stage: Stage, nodes: int) -> Figures:
 def notice(stage: Stage, nodes: int) -> Figures:
     """From putting a spot warning on the queue, to the call that orders its replacement. The drain comes before that."""
     busy_pool(stage, nodes)
-    stage.pool_policy(*SHARES, low=nodes, high=nodes + 100, evaluation_interval="10s")
+    stage.pool_policy(*SHARES, low=nodes, high=nodes, target={"max_surge": 100}, evaluation_interval="10s")
     stage.group.launches_hang = True
     queue = Queue(stage.shared.moto)
     stage.agent(aws_sqs_queue_url=queue.url).says('"outcome": "hold"')
