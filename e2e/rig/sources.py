@@ -9,7 +9,9 @@ from .tidewright import Agent, block, check, scaling
 Check = dict[str, Any]
 
 
-def asking(stage: Stage, apm: str, queries: dict[str, str], env: dict[str, str] | None = None, **fields: Any) -> Agent:
+def with_source(
+    stage: Stage, apm: str, queries: dict[str, str], env: dict[str, str] | None = None, **fields: Any
+) -> Agent:
     """An agent with the block `apm`, labelled `source`. Its policy, `web`, is a dry run with a check for each query."""
     stage.nomad.submit("web", 2)
     checks = [check(query, name=name, source="source", **fields) for name, query in queries.items()]

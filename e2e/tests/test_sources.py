@@ -18,7 +18,7 @@ from rig.nomad import Client
 from rig.notices import Queue
 from rig.procs import ROOT, throughout, until
 from rig.relay import Relay
-from rig.sources import asking, readings
+from rig.sources import readings, with_source
 from rig.tidewright import block, check, plugin, scaling
 
 
@@ -65,7 +65,7 @@ def test_a_queue_goes_by_its_name_or_url_and_a_missing_one_is_no_data(stage):
     moto.sqs.receive_message(QueueUrl=queue.url, VisibilityTimeout=600)
     name = queue.url.rpartition("/")[2]
     queries = {"url": queue.url, "name": name, "visible": f"visible:{name}", "missing": "no-such-queue"}
-    agent = asking(stage, plugin("apm", "source", "aws-sqs"), queries, {"AWS_ENDPOINT_URL": moto.url})
+    agent = with_source(stage, plugin("apm", "source", "aws-sqs"), queries, {"AWS_ENDPOINT_URL": moto.url})
     assert mismatches(readings(agent), {"url": 3, "name": 3, "visible": 2, "missing": "does not exist"}) == {}
 
 
@@ -87,7 +87,7 @@ def test_cloudwatch_leaves_out_late_points_and_is_asked_once_a_period_for_all_qu
     queries = {name: json.dumps(statistic(name) | {"period": 5}) for name in ("cpu", "disk", "absent")}
     relay = stage.enter_context(closing(Relay([moto.url])))
     apm = plugin("apm", "source", "aws-cloudwatch", delay="10m")
-    agent = asking(stage, apm, queries, {"AWS_ENDPOINT_URL": relay.url}, query_window="10s")
+    agent = with_source(stage, apm, queries, {"AWS_ENDPOINT_URL": relay.url}, query_window="10s")
     assert mismatches(readings(agent), {"cpu": 4, "disk": 6, "absent": "no "}) == {}
     before = relay.requests
     time.sleep(6)
@@ -101,7 +101,7 @@ def test_cloudwatch_takes_an_expression_and_names_a_slip(stage):
     moto.cloudwatch.put_metric_data(Namespace=namespace, MetricData=points)
     cpu = {"namespace": namespace, "metric": "cpu", "statistic": "Average"}
     queries = {"math": json.dumps({"expression": "cpu", "metrics": {"cpu": cpu}}), "slip": '{"metrik": "cpu"}'}
-    agent = asking(stage, plugin("apm", "source", "aws-cloudwatch"), queries, {"AWS_ENDPOINT_URL": moto.url})
+    agent = with_source(stage, plugin("apm", "source", "aws-cloudwatch"), queries, {"AWS_ENDPOINT_URL": moto.url})
     assert mismatches(readings(agent), {"math": 4, "slip": "unknown field `metrik`"}) == {}
 
 
@@ -136,21 +136,23 @@ def test_datadogs_own_client_understands_the_stand_in(dog):
 def test_datadog_gives_a_value_or_the_cause_of_none(stage, dog):
     queries = {"one": "avg:load{a:b&c}", "none": "none", "nulls": "nulls", "two": "two", "bad": "("}
     env = {"DD_API_KEY": datadog.API_KEY, "DD_APP_KEY": datadog.APP_KEY}
-    agent = asking(stage, datadog_block(dog), queries, env)
+    agent = with_source(stage, datadog_block(dog), queries, env)
     expected = {"one": 3, "none": "no ", "nulls": "no ", "two": "2 series", "bad": "Error parsing query"}
     assert mismatches(readings(agent), expected) == {}
     assert {int(asked["to"]) - int(asked["from"]) for asked in dog.asked} == {60}
 
 
 def test_a_datadog_key_that_the_server_repeats_is_not_shown(stage, dog):
-    agent = asking(stage, datadog_block(dog, dd_api_key="mistyped-key", dd_app_key=datadog.APP_KEY), {"one": "none"})
+    agent = with_source(
+        stage, datadog_block(dog, dd_api_key="mistyped-key", dd_app_key=datadog.APP_KEY), {"one": "none"}
+    )
     said = readings(agent)["one"] + agent.log
     assert "403" in said and "mistyped-key" not in said and datadog.APP_KEY not in said
 
 
 def test_datadog_is_left_alone_until_its_rate_limit_resets(stage, dog):
     keys = {"dd_api_key": datadog.API_KEY, "dd_app_key": datadog.APP_KEY}
-    agent = asking(stage, datadog_block(dog, **keys), {"one": "avg:load{a:b&c}"})
+    agent = with_source(stage, datadog_block(dog, **keys), {"one": "avg:load{a:b&c}"})
     assert readings(agent) == {"one": 3}
     dog.limited_until = time.time() + 8
     agent.says("the rate limit allows no query", "web")
@@ -181,7 +183,7 @@ def test_influxdb_gives_a_value_or_the_cause_of_none(stage, influx):
         "text": "SELECT text FROM log",
         "bad": "SELEKT",
     }
-    agent = asking(stage, influx_block(influx, password=influxdb.PASSWORD), queries)
+    agent = with_source(stage, influx_block(influx, password=influxdb.PASSWORD), queries)
     causes = {"empty": "no ", "two": "2 series", "partial": "partial", "text": "does not hold numbers", "bad": "SELEKT"}
     assert mismatches(readings(agent), {"mean": 6.5, "descending": 9, **causes}) == {}
 
@@ -193,7 +195,7 @@ def test_influxdb_gives_a_value_or_the_cause_of_none(stage, influx):
 )
 def test_influxdb_takes_a_token_and_a_refusal_shows_no_secret(stage, influx, login, expected):
     influx.write(f"workers value=5 {int(time.time())}")
-    agent = asking(stage, influx_block(influx, **login), {"one": "SELECT last(value) FROM workers"})
+    agent = with_source(stage, influx_block(influx, **login), {"one": "SELECT last(value) FROM workers"})
     found = readings(agent)
     assert mismatches(found, {"one": expected}) == {}
     assert not any(secret in f"{found}{agent.log}" for secret in login.values())
@@ -201,7 +203,7 @@ def test_influxdb_takes_a_token_and_a_refusal_shows_no_secret(stage, influx, log
 
 def test_a_task_group_follows_a_pools_serving_nodes(stage):
     first, _ = [Client(stage.nomad, node_class="edge") for _ in range(2)]
-    agent = asking(stage, plugin("apm", "source", "nomad-apm"), {"nodes": "node_serving_nodes/node_class=edge"})
+    agent = with_source(stage, plugin("apm", "source", "nomad-apm"), {"nodes": "node_serving_nodes/node_class=edge"})
     assert readings(agent) == {"nodes": 2}
     stage.nomad.set_eligible(first.id, False)
     until(lambda: readings(agent) == {"nodes": 1}, "fall of the count")
@@ -210,7 +212,7 @@ def test_a_task_group_follows_a_pools_serving_nodes(stage):
 def test_a_plugin_runs_only_while_a_policy_uses_it(stage, dog):
     keys = {"dd_api_key": datadog.API_KEY, "dd_app_key": datadog.APP_KEY}
     spare = plugin("apm", "spare", "influxdb", address=dog.url, db="none")
-    agent = asking(stage, datadog_block(dog, **keys) + spare, {"one": "avg:load{a:b&c}"})
+    agent = with_source(stage, datadog_block(dog, **keys) + spare, {"one": "avg:load{a:b&c}"})
     until(lambda: set(agent.plugins()) == {"datadog", "nomad-target", "pass-through"}, "end of the unused plugin")
     target = block('target "nomad-target"', Job="web", Group="g")
     stage.write(scaling("web", check("SELECT 1", source="spare"), target))

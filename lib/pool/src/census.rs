@@ -110,10 +110,7 @@ fn remember(instances: &[Instance], nodes: &Nodes, memory: &mut GroupMemory, now
             memory.launches.note_a_new_node();
         }
     }
-    let is_nodeless = |instance: &&Instance| {
-        matches!(instance.lifecycle, Lifecycle::Launching | Lifecycle::InService)
-            && !memory.joined.contains(&instance.id)
-    };
+    let is_nodeless = |instance: &&Instance| instance.lifecycle.is_live() && !memory.joined.contains(&instance.id);
     let since = |Instance { id, .. }: &Instance| (id.clone(), memory.nodeless_since.get(id).copied().unwrap_or(now));
     memory.nodeless_since = instances.iter().filter(is_nodeless).map(since).collect();
 }
@@ -141,8 +138,7 @@ fn find_the_surge(members: &mut [Member], surge: &Surge) -> u32 {
 
 /// An instance that we terminated may still be listed, with the old desired capacity, so it is taken as listed.
 pub fn unfilled(group: &Group) -> u32 {
-    let is_listed_live =
-        |instance: &&Instance| matches!(instance.lifecycle, Lifecycle::Launching | Lifecycle::InService);
+    let is_listed_live = |instance: &&Instance| instance.lifecycle.is_live();
     group.desired.saturating_sub(group.instances.iter().filter(is_listed_live).count() as u32)
 }
 

@@ -19,6 +19,13 @@ pub enum Lifecycle {
     SetAside,
 }
 
+impl Lifecycle {
+    /// Whether such an instance fills one of the group's desired places.
+    pub fn is_live(self) -> bool {
+        matches!(self, Self::Launching | Self::InService)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Instance {
     pub id: String,

@@ -47,12 +47,12 @@ pub struct Ledger {
     /// As of the last reading: what a deletion calls each instance, by its ID.
     handles: BTreeMap<String, String>,
     duds: BTreeMap<String, Failure>,
-    /// The most that the last reading shows the size could be.
+    /// The highest size that the group may have, going by the last reading.
     highest_size: u32,
     /// A size that was sent, and that no reading has shown yet.
     unseen_order: Option<Order>,
-    /// Of the last order. It outlasts the duds that we delete, or that would pass for a success.
-    failure: Option<Failure>,
+    /// Why the last order failed. It is kept once we delete the duds, since their going would pass for a success.
+    order_failure: Option<Failure>,
 }
 
 impl Ledger {
@@ -68,7 +68,7 @@ impl Ledger {
         }
     }
 
-    /// The group may not show it yet.
+    /// Whether an operation under way deletes them all. The group may not show that yet.
     pub fn is_deleting(&self, instances: &[String]) -> bool {
         self.under_way.iter().any(|operation| match &operation.write {
             Write::Delete(going) => instances.iter().all(|instance| going.contains(instance)),
@@ -88,11 +88,11 @@ impl Ledger {
     pub fn begin(&mut self, write: Write, link: Option<String>, now: Timestamp) {
         match &write {
             Write::Resize(size) => {
-                self.failure = None;
+                self.order_failure = None;
                 self.unseen_order = Some(Order { size: *size, sent_at: now });
             }
             Write::Delete(instances) => {
-                self.failure = self.newest_failure().cloned();
+                self.order_failure = self.newest_failure().cloned();
                 self.failed_deletions.retain(|instance, _| !instances.contains(instance));
             }
         }
@@ -103,7 +103,7 @@ impl Ledger {
         let Some(index) = self.under_way.iter().position(|operation| operation.link == link) else { return };
         match (self.under_way.remove(index).write, failure) {
             (_, None) => {}
-            (Write::Resize(_), Some(why)) => self.failure = Some(Failure { why, at: now }),
+            (Write::Resize(_), Some(why)) => self.order_failure = Some(Failure { why, at: now }),
             (Write::Delete(instances), Some(why)) => {
                 self.failed_deletions.extend(instances.into_iter().map(|id| (id, why.clone())))
             }
@@ -122,7 +122,7 @@ impl Ledger {
     }
 
     fn newest_failure(&self) -> Option<&Failure> {
-        self.duds.values().max_by_key(|failure| failure.at).or(self.failure.as_ref())
+        self.duds.values().max_by_key(|failure| failure.at).or(self.order_failure.as_ref())
     }
 
     pub fn records(&self) -> Records {

@@ -19,7 +19,7 @@ use crate::{
 /// An operation that has not ended by then is taken to have failed.
 const LONGEST_OPERATION: Duration = Duration::from_secs(2 * 3600);
 /// The same, for one that the cloud refuses to tell of. It may be gone, or beyond our rights.
-const LONGEST_UNSEEN: Duration = Duration::from_secs(300);
+const LONGEST_REFUSAL: Duration = Duration::from_secs(300);
 
 /// By the group's full name. It belongs to the process, since operations go on through a reload.
 static LEDGERS: Mutex<BTreeMap<String, Ledger>> = Mutex::new(BTreeMap::new());
@@ -70,7 +70,7 @@ impl<M: Manager> Managed<M> {
             let failure = match self.0.progress(&link).await {
                 Ok(Progress::Done) => None,
                 Ok(Progress::Failed(why)) => Some(why),
-                Err(CloudError::Refused(why)) if age > LONGEST_UNSEEN => Some(why),
+                Err(CloudError::Refused(why)) if age > LONGEST_REFUSAL => Some(why),
                 _ if age > LONGEST_OPERATION => Some("the operation never ended".into()),
                 Ok(Progress::UnderWay) | Err(_) => continue,
             };
@@ -146,11 +146,13 @@ impl<M: Manager> Cloud for Managed<M> {
 
     async fn raise_desired(&self, name: &str, desired: u32) -> Result<(), CloudError> {
         ledger(name, |ledger| ledger.check_raise(desired, Timestamp::now())).map_err(CloudError::Busy)?;
+        let note_the_order = |link| ledger(name, |ledger| ledger.begin(Write::Resize(desired), link, Timestamp::now()));
         let answer = self.0.resize(name, desired).await;
-        // A resize whose reply was lost may have been taken.
-        if let Ok(_) | Err(CloudError::Unsure(_)) = answer {
-            let link = answer.clone().ok().flatten();
-            ledger(name, |ledger| ledger.begin(Write::Resize(desired), link, Timestamp::now()));
+        match &answer {
+            Ok(link) => note_the_order(link.clone()),
+            // The reply was lost, so the cloud may have taken it.
+            Err(CloudError::Unsure(_)) => note_the_order(None),
+            Err(CloudError::Refused(_) | CloudError::Busy(_)) => {}
         }
         answer.map(drop)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tidewright_pool::{Group, Lifecycle, Origin};
+use tidewright_pool::{Group, Origin};
 
 /// A group with all its instances. Maps are by instance ID.
 #[derive(Default)]
@@ -25,9 +25,7 @@ pub struct Reading {
 impl Reading {
     /// The listed places that count against the size.
     pub fn live_places(&self) -> u32 {
-        let instances = self.group.instances.iter();
-        let live =
-            instances.filter(|instance| matches!(instance.lifecycle, Lifecycle::Launching | Lifecycle::InService));
+        let live = self.group.instances.iter().filter(|instance| instance.lifecycle.is_live());
         (live.count() + self.duds.len()) as u32
     }
 }
