@@ -1,5 +1,6 @@
 """The promises about node pools, on real servers."""
 
+import os
 import signal
 import time
 
@@ -53,14 +54,19 @@ def test_strict_readiness_waits_for_a_drain(stage):
     assert stage.group.writes == []
 
 
-def test_a_drain_that_ends_while_no_agent_runs_is_finished(stage):
+@pytest.mark.parametrize("victim", ["agent", "plugin"])
+def test_a_retirement_outlives_a_crash(stage, victim):
     stage.pool(2)
     stage.occupy()
     agent, node = draining_one_of(stage, 2, node_purge=True)
     stage.gauge("want", None)
-    agent.kill()
-    finish_work(stage, node)
-    stage.agent()
+    if victim == "agent":
+        agent.kill()
+        finish_work(stage, node)
+        stage.agent()
+    else:
+        os.kill(agent.plugins()["aws-asg"], signal.SIGKILL)
+        finish_work(stage, node)
     until(lambda: node not in stage.nomad.nodes(), "purge")
     assert stage.group.desired == 1
 
@@ -109,6 +115,36 @@ def test_a_slow_termination_is_reported_and_still_purged(stage):
     assert node in stage.nomad.nodes()
     stage.group.finish_terminations()
     until(lambda: node not in stage.nomad.nodes(), "purge")
+
+
+def test_throttling_and_a_lost_reply_terminate_one_instance(stage):
+    stage.pool(3)
+    attempts = []
+
+    def fault(asked, carry_out):
+        if asked["Action"] != TERMINATE:
+            return None
+        attempts.append(asked["InstanceId"])
+        return (
+            refusal("Throttling", "Rate exceeded")
+            if len(attempts) < 3
+            else carry_out() and refusal("InternalFailure", status=500)
+        )
+
+    stage.group.fault = fault
+    draining_one_of(stage, 3)
+    until(lambda: stage.group.terminated, "termination")
+    throughout(lambda: stage.group.desired == 2 and attempts == [attempts[0]] * 3, "there is one termination", 9)
+
+
+def test_a_denied_termination_names_the_action_and_gives_the_node_back(stage):
+    stage.pool(2)
+    stage.group.fault = lambda asked, _: refusal("AccessDenied", "no", 403) if asked["Action"] == TERMINATE else None
+    stage.gauge("want", 1)
+    stage.pool_policy(WANT)
+    stage.agent().says(f"allow the IAM action autoscaling:{TERMINATE}")
+    until(lambda: not stage.nomad.cordoned(), "return of the node")
+    throughout(lambda: not stage.nomad.cordoned(), "no other node is drained")
 
 
 def test_each_obstacle_is_seen_before_a_drain(stage):
