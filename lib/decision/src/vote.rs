@@ -1,5 +1,7 @@
 //! What each check asks for, and which check wins.
 
+use std::cmp::Reverse;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Capacity, Check, OnError};
@@ -83,7 +85,7 @@ impl Finding {
 
 /// The index of the winning vote and the count that it stands for. Up beats hold beats down, which is the order of
 /// their counts. In a named group, a hold yields to any count. A tie goes to the check that asks for the most of what is
-/// starting, and then to the earlier one.
+/// starting, then to one that would hold whatever is retiring, and then to the earlier one.
 pub(crate) fn winner(checks: &[Check], findings: &[Finding], votes: &[Vote], count: u32) -> Option<(usize, u32)> {
     let ballots = || checks.iter().zip(votes);
     let yields = |check: &Check| {
@@ -101,5 +103,9 @@ pub(crate) fn winner(checks: &[Check], findings: &[Finding], votes: &[Vote], cou
         Finding::Answered { answer: Answer::Up(asked), .. } => Some(asked),
         _ => None,
     };
-    counts.min_by_key(|(index, wanted)| std::cmp::Reverse((*wanted, raised_to(*index))))
+    let waits_for_retirements = |index: usize| {
+        let was_asked_again = matches!(findings[index], Finding::Answered { with_retiring: Some(_), .. });
+        was_asked_again && votes[index] == Vote::Hold
+    };
+    counts.min_by_key(|(index, wanted)| (Reverse(*wanted), Reverse(raised_to(*index)), waits_for_retirements(*index)))
 }

@@ -199,15 +199,20 @@ fn starting_capacity_is_not_ordered_twice_and_holds_scale_in_for_15_minutes() {
     bench.expect(901, &[says(Down(6))], 14, "starting");
 }
 
+fn asked_again(second: Answer) -> Finding {
+    Finding::Answered { value: None, answer: Down(7), with_retiring: Some(second), why: String::new(), notes: vec![] }
+}
+
+#[test]
+fn a_check_that_wants_the_present_count_explains_the_hold_before_one_that_waits() {
+    let mut bench = Bench::new(2);
+    bench.capacity.retiring = 4;
+    let decision = bench.expect(0, &[asked_again(Hold), says(Hold)], 10, "steady");
+    assert_eq!(decision.deciding_check.as_deref(), Some("c1"));
+}
+
 #[test]
 fn retiring_nodes_stop_a_ratchet() {
-    let asked_again = |second| Finding::Answered {
-        value: None,
-        answer: Down(7),
-        with_retiring: Some(second),
-        why: String::new(),
-        notes: vec![],
-    };
     let mut bench = Bench::new(1);
     bench.capacity.retiring = 4;
     bench.expect(0, &[asked_again(Down(10))], 10, "retiring_counted");
