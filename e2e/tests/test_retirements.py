@@ -54,6 +54,16 @@ def test_strict_readiness_waits_for_a_drain(stage):
     assert stage.group.writes == []
 
 
+def test_a_target_that_is_not_ready_still_gives_its_warnings(stage):
+    stage.pool(1)
+    stage.occupy()
+    stage.nomad.drain(stage.fleet.nodes[0])
+    stage.group.tag({"tidewright/price": "cheap"})
+    stage.gauge("want", 1)
+    stage.pool_policy(WANT, target={"node_readiness": "strict"})
+    assert stage.agent().says("tidewright/price")["count"] is None
+
+
 @pytest.mark.parametrize("victim", ["agent", "plugin"])
 def test_a_retirement_outlives_a_crash(stage, victim):
     stage.pool(2)

@@ -34,7 +34,7 @@ pub async fn evaluate(services: &Services, spec: &Spec, all: &[Spec]) -> (Decisi
     let observer = Observer { services, policy, fetching_time: Duration::from_secs(300) };
     let status = match observer.status().await {
         Ok(status) => status,
-        Err(reason) => return (Decision::without_count(policy, services.now(), reason), Seen::default()),
+        Err(decision) => return (*decision, Seen::default()),
     };
     let (findings, points) =
         observer.findings(&status, &mut vec![LongWindow::default(); policy.checks.len()], &[]).await;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tidewright_decision::{
-    Capacity, Check, Finding, Policy, Reason, Window,
+    Capacity, Check, Decision, Finding, Policy, Reason, Window,
     duration::{before, between},
 };
 use tidewright_sdk::{
@@ -33,18 +33,25 @@ pub struct Observer<'a> {
 }
 
 impl Observer<'_> {
-    /// The status of a ready target, or the reason that there is no count.
-    pub async fn status(&self) -> Result<Status, Reason> {
+    /// The status of a ready target, or the decision that says why there is no count.
+    pub async fn status(&self) -> Result<Status, Box<Decision>> {
         let Self { services: Services { host, .. }, policy, .. } = self;
+        let without_count = |reason| Box::new(Decision::without_count(policy, self.services.now(), reason));
         let now = self.services.now();
         if let Some(schedule) = policy.schedule.as_ref().filter(|_| !policy.is_on_schedule(now)) {
-            return Err(Reason::OffSchedule { next: schedule.next_start(now) });
+            return Err(without_count(Reason::OffSchedule { next: schedule.next_start(now) }));
         }
         let call = async { host.process(PluginKind::Target, &policy.target.label).await?.status(policy, false).await };
         match self.timed("plugin.target.status.invoke_ms", "status", &policy.target.label, call).await {
-            Ok(Status { not_ready: Some(why), .. }) => Err(Reason::NotReady { why }),
+            Ok(Status { not_ready: Some(why), warnings, .. }) => {
+                let mut decision = without_count(Reason::NotReady { why });
+                warnings.into_iter().for_each(|text| decision.reasons.add(Reason::Warning { text }));
+                Err(decision)
+            }
             Ok(status) => Ok(status),
-            Err(error) => Err(Reason::StatusFailed { error: format!("{}: {error}", policy.target.label) }),
+            Err(error) => {
+                Err(without_count(Reason::StatusFailed { error: format!("{}: {error}", policy.target.label) }))
+            }
         }
     }
 

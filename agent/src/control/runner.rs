@@ -170,17 +170,16 @@ impl Runner {
         let observer = Observer { services, policy, fetching_time: FETCHING_TIME };
         let status = match observer.status().await {
             Ok(status) => status,
-            Err(reason) => {
+            Err(mut decision) => {
                 drop(ticket);
                 self.memory.saw_nothing();
-                let mut decision = Decision::without_count(policy, services.now(), reason);
                 if let Some(acting) = control.ask(|reply| Message::ActingOnTargetOf { serial, reply }).await? {
                     decision.reasons.add(Reason::TargetBusy { policy: acting.policy, since: acting.since });
                 }
                 for pause in control.pauses().await?.iter().filter(|pause| pause.holds(&policy.name, decision.at)) {
                     decision.reasons.add(Reason::Paused { direction: pause.direction, until: pause.until });
                 }
-                return Some((decision, Seen::default()));
+                return Some((*decision, Seen::default()));
             }
         };
         let capacity = status.capacity();
