@@ -68,6 +68,17 @@ fn the_agents_own_node_is_not_spare() {
     assert_eq!((required(None), required(Some("agent"))), (1, 2));
 }
 
+#[test]
+fn a_pool_too_large_to_check_at_once_still_has_spare_nodes() {
+    let mut cluster = Cluster::default();
+    (0..9000).for_each(|index| cluster.put_node(node(index, 4000)));
+    for index in 0..180_000 {
+        run(&mut cluster, &format!("job{index}"), JobKind::Service, 100, &(index % 9000).to_string());
+    }
+    let required = required_within(&cluster, &[], &[]);
+    assert!((4500..8000).contains(&required), "{required}");
+}
+
 fn required_within(cluster: &Cluster, foreign: &[&str], kept: &[&str]) -> u32 {
     let mut planner = Planner::default();
     planner.reach.foreign.extend(foreign.iter().map(ToString::to_string));

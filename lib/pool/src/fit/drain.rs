@@ -26,6 +26,8 @@ use crate::Pool;
 
 /// Roughly, the nodes and groups that one check may look at. It then refuses, and a later evaluation takes more.
 const EFFORT: usize = 1_500_000;
+/// The most nodes in the first try. To try all of a huge pool would use up the effort before any node was found.
+const FIRST_TRY: usize = 1024;
 
 /// Why a node's work is not sure of a place.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -141,7 +143,7 @@ impl<'a> DrainCheck<'a> {
     pub fn remove_up_to(&mut self, most: usize, nodes: &[&str]) -> Vec<Result<(), Misfit>> {
         let mut verdicts = Vec::new();
         let mut wanted = most;
-        let mut at_once = most;
+        let mut at_once = most.min(FIRST_TRY);
         while wanted > 0 && verdicts.len() < nodes.len() && self.effort <= EFFORT {
             let rest = &nodes[verdicts.len()..];
             let batch = &rest[..at_once.min(wanted).min(rest.len())];
