@@ -206,6 +206,6 @@ if __name__ == "__main__":
     all_cases = [make_case(seed) for seed in range(CASES)]
     all_optima = [solve(case) for case in all_cases]
     print(json.dumps(prices(all_cases, all_optima)), flush=True)
-    print(json.dumps(settling(all_cases[:FEWER_CASES], all_optima[:FEWER_CASES])), flush=True)
+    print(json.dumps(settling(all_cases, all_optima)), flush=True)
     with Shared() as shared, Stage(shared) as stage:
         print(json.dumps(rounds_on_nomad(stage, all_cases[:FEWER_CASES])))

@@ -3,6 +3,8 @@
 //! It reads that file's cases on stdin. Each starts on the group that costs most for its CPU, with every node at most
 //! half full, and runs by `required_nodes` with `node_replace_costly` until nothing has moved for a day.
 
+#[cfg(test)]
+mod tests;
 mod world;
 
 use std::time::Duration;

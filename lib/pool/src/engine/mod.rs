@@ -96,7 +96,8 @@ impl<'a, C: Cloud, N: Nomad> Engine<'a, C, N> {
         let muster = self.fresh_muster(&names).await?;
         let asked = self.shared.planners.with(pool, &muster.target, |planner| planner.asked_what_fits);
         let goes_by_fit = asked.is_some_and(|asked| between(asked, self.now()) < RECENT);
-        match muster.plan(|groups| scale::course(groups, action, wanted, goes_by_fit))? {
+        let batch = self.renewal(|renewal| renewal.batch.clone());
+        match muster.plan(|groups| scale::course(groups, action, wanted, goes_by_fit, &batch))? {
             Course::In(shrink) => self.scale_in(&muster, shrink, &writing).await,
             // A host that does not say its `max` has at least kept `wanted` within it.
             Course::Out(nodes) => self.scale_out(muster, nodes, action.max.unwrap_or(wanted), &writing).await,

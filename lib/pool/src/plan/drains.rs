@@ -65,6 +65,9 @@ struct Candidate<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     may_stay: bool,
+    /// Of a node that makes way for cheaper ones. The more there are, the harder their fit is to show, so those go while
+    /// the new nodes are still empty.
+    costly_services: Reverse<usize>,
     work_for_its_price: u64,
     price: Reverse<u64>,
     by_selector: [u64; 3],
@@ -124,8 +127,10 @@ fn rank(candidate: &Candidate, groups: &[Snapshot], is_priced: bool, cluster: &C
     let work = cluster.allocs_on(&candidate.node.id).filter(|alloc| alloc.is_wanted() && !alloc.is_system());
     let work_for =
         |price: f64| work.map(|alloc| alloc.resources.cpu + alloc.resources.memory).sum::<u64>() as f64 / price;
+    let services = cluster.allocs_on(&candidate.node.id).filter(|alloc| alloc.must_move());
     Rank {
         may_stay: !(is_due || (settings.is_one_of_several && candidate.member.is_outdated)),
+        costly_services: Reverse(if candidate.cause == Cause::Costly { services.count() } else { 0 }),
         work_for_its_price: price.map_or(0, |price| (work_for(price.max(1e-6)) * 1000.0) as u64),
         price: Reverse(price.map_or(0, |price| (price * 1e6) as u64)),
         by_selector: settings.selector.rank(cluster, candidate.node),

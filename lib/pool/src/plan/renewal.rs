@@ -10,6 +10,8 @@ use crate::offer::Present;
 
 /// A node that could not be replaced after all, or that was taken back, is left alone for this long.
 pub const REST: Duration = Duration::from_secs(15 * 60);
+/// The same for a move that was only to save money. The next search would find it again, and disturb the same work.
+const REST_FROM_SAVING: Duration = Duration::from_secs(24 * 3600);
 
 /// By node ID.
 pub type Causes = BTreeMap<String, Cause>;
@@ -40,12 +42,35 @@ pub struct Halt {
 pub struct Rest {
     pub until: Timestamp,
     pub why: Hold,
+    /// Of the replacement that was given up.
+    cause: Cause,
+}
+
+impl Rest {
+    /// Whether it holds back a replacement for this cause. A failed saving holds back nothing more pressing.
+    pub fn holds(&self, cause: Cause, now: Timestamp) -> bool {
+        now < self.until && (self.cause != Cause::Costly || cause == Cause::Costly)
+    }
 }
 
 impl Renewal {
     pub fn give_up(&mut self, why: Hold, now: Timestamp) {
-        for node in std::mem::take(&mut self.batch).into_keys() {
-            self.resting.insert(node, Rest { until: after(now, REST), why: why.clone() });
+        for (node, cause) in std::mem::take(&mut self.batch) {
+            let length = if cause == Cause::Costly { REST_FROM_SAVING } else { REST };
+            self.resting.insert(node, Rest { until: after(now, length), why: why.clone(), cause });
         }
     }
+}
+
+#[test]
+fn a_failed_saving_waits_a_day_and_holds_back_no_other_cause() {
+    let batch = [("dear".into(), Cause::Costly), ("old".into(), Cause::Aged)].into();
+    let mut renewal = Renewal { batch, ..Renewal::default() };
+    renewal.give_up(Hold::Late, Timestamp::UNIX_EPOCH);
+    let holds = |node: &str, cause, minute: u64| {
+        renewal.resting[node].holds(cause, after(Timestamp::UNIX_EPOCH, Duration::from_secs(minute * 60)))
+    };
+    assert!(holds("dear", Cause::Costly, 1439) && !holds("dear", Cause::Costly, 1440));
+    assert!(!holds("dear", Cause::Outdated, 0));
+    assert!(holds("old", Cause::Costly, 14) && !holds("old", Cause::Aged, 15));
 }

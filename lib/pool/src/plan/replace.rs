@@ -133,7 +133,7 @@ fn rest_of(old: &Old, renewal: &Renewal) -> Option<Hold> {
     if was_taken_back && old.cause != Cause::Operator {
         return Some(Hold::NoNodeCanGo(vec![Kept { instance: old.member.instance.id.clone(), why: Stay::TakenBack }]));
     }
-    renewal.resting.get(&old.node.id).filter(|rest| now < rest.until).map(|rest| rest.why.clone())
+    renewal.resting.get(&old.node.id).filter(|rest| rest.holds(old.cause, now)).map(|rest| rest.why.clone())
 }
 
 /// How many nodes a new batch may have.

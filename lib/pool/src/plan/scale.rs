@@ -42,8 +42,14 @@ pub fn count(groups: &[Snapshot]) -> u32 {
     groups.iter().map(|group| group.census.count()).sum()
 }
 
-/// `goes_by_fit` says that a `required_nodes` query is behind the action.
-pub fn course(groups: &[Snapshot], action: &Action, wanted: u32, goes_by_fit: bool) -> Result<Course, Hold> {
+/// `goes_by_fit` says that a `required_nodes` query is behind the action. `batch` has the nodes that are being replaced.
+pub fn course(
+    groups: &[Snapshot],
+    action: &Action,
+    wanted: u32,
+    goes_by_fit: bool,
+    batch: &Causes,
+) -> Result<Course, Hold> {
     let count = count(groups);
     if let Some(why) = groups.iter().find_map(|group| group.census.group.unusable.clone()) {
         return Err(Hold::Cloud(why));
@@ -60,11 +66,7 @@ pub fn course(groups: &[Snapshot], action: &Action, wanted: u32, goes_by_fit: bo
         return Err(Hold::ServingFell { then, now: serving });
     }
 
-    if groups
-        .iter()
-        .flat_map(|group| &group.census.members)
-        .any(|member| member.is_surge && member.standing == Standing::Serving)
-    {
+    if has_replacements_in_waiting(groups, batch) {
         return Err(Hold::Replacing);
     }
 
@@ -85,6 +87,18 @@ pub fn course(groups: &[Snapshot], action: &Action, wanted: u32, goes_by_fit: bo
         }
     }
     allow(groups, &[], shrink).map(Course::In)
+}
+
+/// Whether new nodes serve whose old ones have not all begun to drain. A scale-in would take the new ones, or their room.
+fn has_replacements_in_waiting(groups: &[Snapshot], batch: &Causes) -> bool {
+    let members = groups.iter().flat_map(|group| &group.census.members);
+    let mut serving = members.filter(|member| member.standing == Standing::Serving);
+    // The first drain ends the surge. A move from several nodes may have more to come.
+    if groups.iter().any(|group| group.memory.surge.is_some()) {
+        serving.any(|member| member.is_surge)
+    } else {
+        serving.filter_map(|member| member.node.as_ref()).any(|node| batch.contains_key(&node.id))
+    }
 }
 
 fn may_be_a_lost_surge(Snapshot { census, settings, now, .. }: Snapshot, above_max: u32) -> bool {
