@@ -37,12 +37,19 @@ class Case:
         return [counts[job["ID"]] for job in self.jobs]
 
 
+def is_scheduling(nomad: Nomad) -> bool:
+    """An evaluation that a new node has unblocked is never listed as pending, so the workers are asked too."""
+    workers = nomad.api("agent/schedulers")["schedulers"]
+    is_at_work = any(worker["workload_status"] not in ("WaitingToDequeue", "Paused") for worker in workers)
+    return is_at_work or bool(nomad.api("evaluations?status=pending&per_page=1"))
+
+
 def settle(nomad: Nomad, quiet: float) -> Counter[str]:
     """Plays the clients until nothing has happened for a while. Returns each job's live allocations."""
     last_change = time.monotonic()
     while True:
         changed, allocs = ghosts.obey(nomad)
-        if changed or nomad.api("evaluations?status=pending&per_page=1"):
+        if changed or is_scheduling(nomad):
             last_change = time.monotonic()
         elif time.monotonic() - last_change >= quiet:
             return Counter(alloc["JobID"] for alloc in allocs if alloc["DesiredStatus"] == "run")

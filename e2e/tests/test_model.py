@@ -16,5 +16,5 @@ def test_the_model_never_approves_what_nomad_cannot_place(stage, first):
     # Nomad packs in a random order, so any one case can need other nodes than the model's packing.
     orders = {int(key.split()[-1]): cases for key, cases in tally.items() if key.startswith("like nodes")}
     assert orders[0] >= 0.9 * sum(orders.values()) > 40
-    assert min(orders) >= -1
+    assert min(orders) >= -1 and max(orders) <= 2
     assert sum(cases for surplus, cases in orders.items() if abs(surplus) <= 1) >= 0.96 * sum(orders.values())
