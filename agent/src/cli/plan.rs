@@ -60,7 +60,7 @@ pub async fn evaluate(services: &Services, spec: &Spec, all: &[Spec]) -> (Decisi
         }
     }
     let seen = Seen::of(&status, points);
-    status.warnings.into_iter().for_each(|text| decision.reasons.add(Reason::Warning { text }));
+    decision.add_warnings(status.warnings);
     (decision, seen)
 }
 

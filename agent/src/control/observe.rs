@@ -45,7 +45,7 @@ impl Observer<'_> {
         match self.timed("plugin.target.status.invoke_ms", "status", &policy.target.label, call).await {
             Ok(Status { not_ready: Some(why), warnings, .. }) => {
                 let mut decision = without_count(Reason::NotReady { why });
-                warnings.into_iter().for_each(|text| decision.reasons.add(Reason::Warning { text }));
+                decision.add_warnings(warnings);
                 Err(decision)
             }
             Ok(status) => Ok(status),

@@ -200,7 +200,7 @@ impl Runner {
         let mut decision = decide(&situation, &mut self.memory);
         news::report(status.news(), &mut self.reported_until, &mut decision, policy, &services.telemetry);
         let seen = Seen::of(&status, points);
-        status.warnings.into_iter().for_each(|text| decision.reasons.add(Reason::Warning { text }));
+        decision.add_warnings(status.warnings);
         Some((decision, seen))
     }
 

@@ -114,6 +114,10 @@ impl Decision {
         decision
     }
 
+    pub fn add_warnings(&mut self, warnings: Vec<String>) {
+        warnings.into_iter().for_each(|text| self.reasons.add(Reason::Warning { text }));
+    }
+
     /// The change that this decision asks for.
     pub fn action(&self) -> Option<Change> {
         let (from, to) = self.count.zip(self.desired)?;

@@ -85,7 +85,7 @@ impl Finding {
 
 /// The index of the winning vote and the count that it stands for. Up beats hold beats down, which is the order of
 /// their counts. In a named group, a hold yields to any count. A tie goes to the check that asks for the most of what is
-/// starting, then to one that would hold whatever is retiring, and then to the earlier one.
+/// starting, then to one that is not just waiting for retirements to end, and then to the earlier one.
 pub(crate) fn winner(checks: &[Check], findings: &[Finding], votes: &[Vote], count: u32) -> Option<(usize, u32)> {
     let ballots = || checks.iter().zip(votes);
     let yields = |check: &Check| {

@@ -65,8 +65,8 @@ struct Candidate<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     may_stay: bool,
-    /// Of a node that makes way for cheaper ones. The more there are, the harder their fit is to show, so those go while
-    /// the new nodes are still empty.
+    /// How many services a costly node runs, and 0 for any other cause. The fit of many is harder to show, so the node
+    /// with most goes while the new nodes are still empty.
     costly_services: Reverse<usize>,
     work_for_its_price: u64,
     price: Reverse<u64>,

@@ -10,7 +10,7 @@ use crate::offer::Present;
 
 /// A node that could not be replaced after all, or that was taken back, is left alone for this long.
 pub const REST: Duration = Duration::from_secs(15 * 60);
-/// The same for a move that was only to save money. The next search would find it again, and disturb the same work.
+/// How long a costly node is left alone after its move has failed. The next search would only find that move again.
 const REST_FROM_SAVING: Duration = Duration::from_secs(24 * 3600);
 
 /// By node ID.
